@@ -1,0 +1,1 @@
+"""What all back ends share: validation, commands, planning and scheduling."""

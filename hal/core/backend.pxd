@@ -1,0 +1,28 @@
+from hal.core.command cimport Command
+from hal.core.program cimport Program
+from hal.core.run cimport Pass, Run
+from hal.runtime.pool cimport Pool
+
+
+# Runs all of `run` and returns when it is over, reporting through fail_command. Many threads call
+# it at once, without the GIL unless the host runs something brief.
+ctypedef void (*Execute)(void* state, Run* run) noexcept nogil
+
+
+# What core needs of a device.
+cdef class Backend:
+    cdef Pool* pool  # owned; its threads call `execute` for queued work
+    cdef Execute execute
+    cdef void* state
+    cdef bint is_host  # it works on host addresses in place
+    cdef bint closed
+    cdef object __weakref__
+
+    cdef int start(self, Execute execute, void* state, int threads) except -1
+    cdef int require_open(self) except -1
+    # The next two are called only where is_host is false.
+    # Refuses a command that this device cannot run, when it is recorded, queued or run.
+    cdef int admit(self, const Command* command) except -1
+    # Sets `lowered` before each run, and returns what must live until the run is over.
+    # `program` is None for a lone command, whose Pass holds until then too.
+    cdef object lower(self, Program program, Pass* current)

@@ -1,0 +1,8 @@
+from hal.core.backend cimport Backend
+
+
+cdef class Device(Backend):
+    cdef readonly str name
+
+    # Called once by close(), after the device's queued work has ended.
+    cdef int shut_down(self) except -1

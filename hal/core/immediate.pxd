@@ -1,0 +1,13 @@
+from libc.stdint cimport int64_t
+
+from hal.core.backend cimport Backend
+from hal.core.draft cimport Draft
+from hal.core.run cimport Run
+
+
+# Runs a command now, after queued work that conflicts with its Buffers. It runs on the device of
+# its Buffers if it has any, else on `device`. A fault is raised as itself.
+cdef int run_now(Backend device, Draft* draft) except -1
+# Executes an opened run on this thread, answering Ctrl-C. The GIL is kept only if `cost` is brief;
+# an unknown cost is INT64_MAX. Leaves a fault in the run.
+cdef int execute_here(Backend device, Run* run, int64_t cost) except -1

@@ -1,0 +1,49 @@
+# The kinds of operand that hal defines, as far as validation needs to know them.
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
+
+
+# Untyped bytes: the base of Buffer, and what bytes, bytearray and mmap are adopted as.
+cdef class Memory:
+    cdef uint64_t address
+    cdef readonly int64_t size
+    cdef int type_bits
+    cdef int access_bits  # 0 in an object that no factory made, so that it refuses everything
+    cdef int usage_bits
+    cdef object device  # the Backend of a Buffer; None for adopted memory
+    cdef object owner  # keeps the bytes alive; None if this object does
+
+
+# An operand supplied on each run, or a temporary.
+@cython.final
+cdef class Slot:
+    cdef object name  # None for a temporary
+    cdef object recording  # identifies the recording that it belongs to
+    cdef int64_t index
+    cdef tuple shape
+    cdef cnp.dtype dtype
+    cdef int64_t size
+    cdef int access_bits  # what the recorded commands do to it
+    cdef int usage_bits
+
+
+# Typed and sliceable, over a Memory or a Slot.
+@cython.final
+cdef class BufferView:
+    cdef object source
+    # Its data pointer is an address in the sense of command.pxd: never read it, never hand it out.
+    cdef cnp.ndarray layout
+
+
+# Owns memory that its exporter can take away regardless; check() raises once it has.
+cdef class Revocable:
+    cdef int check(self) except -1
+
+
+cdef cnp.ndarray new_layout(uint64_t address, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape,
+                            const cnp.npy_intp* strides)  # NULL strides: C order
+cdef BufferView new_view(object source, uint64_t address, cnp.dtype dtype, tuple shape)
+cdef cnp.dtype to_dtype(object dtype)  # refuses dtypes that hold pointers
+cdef tuple to_shape(object shape)
+cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1

@@ -1,0 +1,12 @@
+foreach name : [
+]
+  py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/core')
+  py.install_sources(name + '.pyi', subdir: 'hal/core')
+endforeach
+
+py.install_sources(
+  '__init__.py',
+  'errors.py',
+  'flags.py',
+  subdir: 'hal/core',
+)

@@ -1,0 +1,58 @@
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from hal.core.bits cimport WRITE
+from hal.core.command cimport Region
+from hal.core.draft cimport Draft, keep
+from hal.core.memory cimport Memory
+
+
+cdef extern from "numpy/arrayobject.h":
+    bint holds_pointers "PyDataType_REFCHK"(cnp.PyArray_Descr*)
+
+cdef struct Operand:
+    uint64_t address
+    int64_t size  # bytes in its items
+    # An ndarray with its dtype, shape and strides, or NULL if untyped. The draft keeps it alive.
+    # Its data pointer is `address`, which may not be host memory.
+    PyObject* layout
+    bint contiguous  # in C order
+
+cdef int describe_other(Draft* draft, Operand* operand, object value, const char* name,
+                        int access, int usage) except -1
+# Sets a region to all of an operand. Untyped memory has items of one byte.
+cdef void cover(Region* region, const Operand* operand, int access) noexcept
+# Stores the strides that broadcast a typed operand to `shape`; false if it does not broadcast.
+cdef bint broadcast_strides(const Operand* operand, int ndim, const int64_t* shape,
+                            int64_t* strides) noexcept
+# Refuses a destination in which two items share a byte.
+cdef int require_distinct_items(const Operand* operand, const char* name) except -1
+
+
+cdef inline void describe_layout(Operand* operand, cnp.ndarray layout) noexcept:
+    cdef int axis
+    operand.address = <uint64_t>cnp.PyArray_DATA(layout)
+    operand.size = cnp.PyArray_ITEMSIZE(layout)
+    for axis in range(cnp.PyArray_NDIM(layout)):
+        operand.size *= cnp.PyArray_DIM(layout, axis)
+    operand.layout = <PyObject*>layout
+    operand.contiguous = cnp.PyArray_IS_C_CONTIGUOUS(layout)
+
+
+cdef inline void describe_memory(Operand* operand, Memory memory) noexcept:
+    operand.address = memory.address
+    operand.size = memory.size
+    operand.layout = NULL
+    operand.contiguous = True
+
+
+cdef inline int describe(Draft* draft, Operand* operand, object value, const char* name,
+                         int access, int usage) except -1:
+    """Check that `value` is an operand with all of `access` and any of `usage`, and keep it."""
+    if (cnp.PyArray_CheckExact(value)
+            and not holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value))
+            and (not access & WRITE or cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value))):
+        describe_layout(operand, <cnp.ndarray>value)
+        return keep(draft, value)
+    return describe_other(draft, operand, value, name, access, usage)

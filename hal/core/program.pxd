@@ -1,0 +1,49 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from hal.core.command cimport Command
+from hal.core.draft cimport Draft
+from hal.core.footprint cimport Footprint
+from hal.core.memory cimport BufferView
+from hal.core.plan cimport Planned
+
+
+cdef struct ArenaBlock:
+    ArenaBlock* previous
+    int64_t capacity
+
+
+# One recording: its commands and all that they need. Its critical section guards it until it is
+# sealed; after that only the caches at the end change.
+@cython.final
+cdef class Program:
+    cdef Command* commands
+    cdef int64_t count
+    cdef int64_t capacity
+    cdef ArenaBlock* arena  # the details
+    cdef int64_t arena_used
+    cdef dict kept  # by id
+    cdef PyObject* recently_kept[16]  # borrowed from `kept`; spares most look-ups
+    cdef list revocables
+    cdef list slots
+    cdef dict named_slots
+    cdef object identity
+    cdef int64_t cost
+    cdef bint has_kernels
+    cdef bint sealed
+
+    cdef int64_t runs
+    cdef Planned planned
+    cdef Footprint known_footprint
+    cdef object lowered  # the back end's, to use as it likes
+
+    cdef int record(self, Draft* draft) except -1
+    cdef int keep_alive(self, object operand) except -1
+    cdef int append(self, const Command* command) except -1
+    # Appends the commands of `source`, with its slot k at addresses[k].
+    cdef int extend(self, Program source, const uint64_t* addresses) except -1
+    # Adds a slot, or with a name of None a temporary.
+    cdef BufferView add_slot(self, object name, tuple shape, object dtype)
+    cdef Planned plan(self, bint tiled)
+    cdef Footprint footprint(self)

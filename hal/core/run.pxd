@@ -1,0 +1,79 @@
+# What a back end is given to execute, and how it reports back.
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from hal.core.command cimport Command
+from hal.core.plan cimport Plan
+from hal.native.kernel cimport MESSAGE_SIZE
+from hal.native.sync cimport Atomic, load_relaxed
+from hal.runtime.interpreter cimport Raised
+from hal.runtime.lock cimport Lock
+from hal.runtime.pool cimport Context
+
+
+cdef enum FaultKind:
+    NO_FAULT
+    BAD_INDEX      # becomes an OutOfRangeError
+    OUT_OF_MEMORY  # a ResourceExhaustedError
+    BAD_NUMBER     # a FloatingPointError
+    FAILED         # an ExecutionError: a kernel's own failure, or a lost device
+    RAISED         # the exception in `raised`
+
+
+cdef struct Fault:
+    FaultKind kind
+    int64_t index  # of the command in its pass
+    const Command* command
+    Raised raised
+    char message[MESSAGE_SIZE]
+
+
+# Commands with one set of bindings.
+cdef struct Pass:
+    const Command* commands
+    int64_t count
+    const Plan* plan  # NULL: run them one by one. Never NULL if they use temporaries
+    const uint64_t* slots  # the address bound to each slot; 0 for a temporary
+    int64_t slot_count
+    void* lowered  # set by Backend.lower
+
+
+# Something for Python to say once the run is over, such as a floating-point warning.
+cdef struct Remark:
+    Remark* next
+    PyObject* reporter  # called with `flags`; kept alive with the command
+    int flags
+
+
+cdef struct Run:
+    Context context
+    const Pass* passes
+    int64_t pass_count
+    int64_t total  # pass k % pass_count runs for each k below it, one after another
+    # The lowest index that failed, else INT64_MAX. Commands before it still run, commands after it
+    # and later passes do not start. Relaxed: `lock` guards what follows.
+    Atomic failed_at
+    Lock lock
+    Fault fault
+    Remark* remarks
+
+cdef extern from "stdint.h":
+    const int64_t INT64_MAX
+
+
+cdef inline bint has_failed(const Run* run) noexcept nogil:
+    return load_relaxed(&run.failed_at) != INT64_MAX
+
+
+cdef void open_run(Run* run, const Pass* passes, int64_t pass_count, int64_t total) noexcept nogil
+# Any thread may call these. `command` points into `current.commands`. They return 1.
+cdef int fail_command(Run* run, const Pass* current, const Command* command, FaultKind kind,
+                      const char* message) noexcept nogil
+cdef int fail_with_raised(Run* run, const Pass* current, const Command* command,
+                          Raised* raised) noexcept nogil  # takes its references
+cdef void remark(Run* run, PyObject* reporter, int flags) noexcept nogil  # merged by reporter
+
+# With the GIL, once the run is over and while its commands are alive.
+cdef object take_fault(Run* run)  # the exception that the fault stands for, or None
+cdef str describe_fault(Run* run)  # names the command
+cdef int deliver_remarks(Run* run) except -1

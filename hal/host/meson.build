@@ -1,0 +1,10 @@
+foreach name : [
+]
+  py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/host')
+  py.install_sources(name + '.pyi', subdir: 'hal/host')
+endforeach
+
+py.install_sources(
+  '__init__.py',
+  subdir: 'hal/host',
+)

@@ -1,0 +1,1 @@
+"""Where host kernels come from. Each source registers itself with core."""

@@ -1,0 +1,17 @@
+foreach name : [
+]
+  py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal')
+  py.install_sources(name + '.pyi', subdir: 'hal')
+endforeach
+
+py.install_sources(
+  '__init__.py',
+  'py.typed',
+  subdir: 'hal',
+)
+py.install_sources('include/hal_kernel.h', subdir: 'hal/include')
+
+subdir('runtime')
+subdir('core')
+subdir('host')
+subdir('kernels')

@@ -1,0 +1,1 @@
+"""Cython declarations of the thin C headers."""

@@ -1,0 +1,18 @@
+from libc.stdint cimport int64_t
+
+
+cdef extern from "hal_kernel.h" nogil:
+    enum:
+        MESSAGE_SIZE "HAL_MESSAGE_SIZE"
+
+    ctypedef struct Call "hal_call":
+        int64_t begin[3]
+        int64_t end[3]
+        void** bindings
+        const int64_t* steps
+        const int64_t* sizes
+        const void* constants
+        const void* state
+        char* message
+
+    ctypedef int (*KernelFunction "hal_kernel_function")(const Call* call) noexcept

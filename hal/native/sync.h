@@ -1,0 +1,83 @@
+/* Atomics named for their memory order, and the waits that locks and thread pools are built on. */
+#ifndef HAL_SYNC_H
+#define HAL_SYNC_H
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef struct { _Atomic int64_t value; } hal_atomic;
+
+/* Keeps what follows it in a struct off the cache line of what precedes it. */
+typedef struct { char bytes[64]; } hal_line_gap;
+
+#define hal_load_relaxed(a) atomic_load_explicit(&(a)->value, memory_order_relaxed)
+#define hal_load_acquire(a) atomic_load_explicit(&(a)->value, memory_order_acquire)
+#define hal_load_seq(a) atomic_load(&(a)->value)
+#define hal_store_relaxed(a, v) atomic_store_explicit(&(a)->value, v, memory_order_relaxed)
+#define hal_store_release(a, v) atomic_store_explicit(&(a)->value, v, memory_order_release)
+#define hal_store_seq(a, v) atomic_store(&(a)->value, v)
+#define hal_add_relaxed(a, v) atomic_fetch_add_explicit(&(a)->value, v, memory_order_relaxed)
+#define hal_add_seq(a, v) atomic_fetch_add(&(a)->value, v)
+#define hal_or_seq(a, v) atomic_fetch_or(&(a)->value, v)
+#define hal_and_seq(a, v) atomic_fetch_and(&(a)->value, v)
+#define hal_swap_seq(a, v) atomic_exchange(&(a)->value, v)
+
+static inline int hal_replace_seq(hal_atomic *a, int64_t expected, int64_t desired) {
+    return atomic_compare_exchange_strong(&a->value, &expected, desired);
+}
+
+/* A futex is 32 bits: the low half of the atomic. */
+static inline void *hal_low_half(hal_atomic *a) {
+    return (char *)a + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0);
+}
+
+static inline void hal_sleep_while(hal_atomic *a, int64_t expected, int64_t nanoseconds) {
+    struct timespec timeout = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+    syscall(SYS_futex, hal_low_half(a), FUTEX_WAIT_PRIVATE, (uint32_t)expected,
+            nanoseconds < 0 ? NULL : &timeout, NULL, 0);
+}
+
+static inline void hal_wake(hal_atomic *a, int count) {
+    syscall(SYS_futex, hal_low_half(a), FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
+}
+
+static inline void hal_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static inline int64_t hal_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* The thread is detached, and leaves the signals that users send to Python's threads. */
+static inline int hal_start_thread(void *(*main)(void *), void *argument) {
+    sigset_t blocked, before;
+    pthread_t thread;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGPROF);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int error = pthread_create(&thread, NULL, main, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error ? error : pthread_detach(thread);
+}
+
+#define hal_name_thread(name) pthread_setname_np(pthread_self(), name)
+#define hal_this_thread() ((uint64_t)pthread_self())
+
+#endif

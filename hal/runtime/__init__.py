@@ -1,0 +1,1 @@
+"""The thread pool, transfer loops and trace recorder. Nothing here knows the API."""

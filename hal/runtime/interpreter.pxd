@@ -1,0 +1,19 @@
+# How threads that Python did not start may deal with it.
+from cpython.object cimport PyObject
+
+
+# An exception that was raised on one thread, for another to raise. Owns its references.
+cdef struct Raised:
+    PyObject* parts[3]
+
+# Bracket any taking of the GIL. Entry is refused once the interpreter is shutting down.
+cdef bint enter_python() noexcept nogil
+cdef void leave_python() noexcept nogil
+
+# Returns this thread's Python state, made to last as long as the thread, so that an exception
+# set by foreign code is kept. NULL if there can be none. Needs no GIL.
+cdef void* lasting_thread_state() noexcept nogil
+# Moves the exception that is set in this thread's state, if there is one. Needs no GIL.
+cdef bint take_raised(void* thread_state, Raised* raised) noexcept nogil
+# Gives up the references in `raised` for an exception object, or None if it is empty.
+cdef object adopt_raised(Raised* raised)

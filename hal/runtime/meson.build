@@ -1,0 +1,11 @@
+foreach name : [
+  'tuning',
+]
+  py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/runtime')
+  py.install_sources(name + '.pyi', subdir: 'hal/runtime')
+endforeach
+
+py.install_sources(
+  '__init__.py',
+  subdir: 'hal/runtime',
+)

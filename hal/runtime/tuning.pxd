@@ -1,0 +1,32 @@
+# Every tuning constant, with its trade-off. Costs are in bytes: the time that moving them takes.
+from libc.stdint cimport int64_t
+
+from hal.native.sync cimport Atomic, load_relaxed
+
+
+cdef enum:
+    # Converts a measured time to a cost. Only its order of magnitude matters.
+    BYTES_PER_NANOSECOND = 32
+    # What starting any command costs, beside its bytes.
+    COMMAND_COST = 128
+    # The most work in one chunk. Smaller answers Ctrl-C sooner; larger claims less often.
+    CHUNK_COST = 2 << 20
+    # Waking a thread costs its waker microseconds, so a lone job below this goes without.
+    WAKE_COST = 2 << 20
+    # Work below this runs inside the call with the GIL held: a hand-off would cost more.
+    BRIEF_COST = 64 << 10
+    # How long an idle thread spins. Longer catches more jobs awake and burns more CPU.
+    SPIN_NANOSECONDS = 100_000
+    # How often a blocked call looks for Ctrl-C.
+    POLL_NANOSECONDS = 25_000_000
+    # How long finished work may keep its references, so that they are dropped in batches.
+    RETIRE_NANOSECONDS = 5_000_000
+    # Past this many conflicts a submission waits for all earlier work, which bounds its cost.
+    MOST_CONFLICTS = 64
+
+cdef Atomic share_setting
+
+
+cdef inline int64_t share_cost() noexcept nogil:
+    """The least work that pays for one more thread, if that thread is awake."""
+    return load_relaxed(&share_setting)
