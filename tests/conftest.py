@@ -1,0 +1,74 @@
+"""Fixtures that the whole suite shares."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import hal
+from hal.runtime.tuning import set_share_cost
+
+# `pytest --hypothesis-profile=thorough` searches further, from a new seed each time.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "thorough", settings.get_profile("seeded"), derandomize=False, max_examples=3000
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """Run each test that takes `device` on every device of this machine."""
+    if "device" in metafunc.fixturenames:
+        names = [getattr(entry, "name", entry) for entry in hal.devices()]
+        metafunc.parametrize("device", names, indirect=True)
+
+
+@pytest.fixture
+def device(request):
+    """The process's shared handle on a device. Tests must not close it."""
+    return hal.device(request.param)
+
+
+@pytest.fixture
+def low_share_cost():
+    """Make the pool split even a few bytes of work among its threads."""
+    previous = set_share_cost(16)
+    yield
+    set_share_cost(previous)
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Return a function that runs source text in a new interpreter, in an empty folder.
+
+    It returns the CompletedProcess, and fails the test unless the exit status is `returncode`
+    (None accepts any). `env` is added to this process's environment.
+    """
+
+    def run(source, *arguments, env=None, timeout=60, returncode=0):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(source))
+        finished = subprocess.run(
+            [sys.executable, "-X", "faulthandler", script, *arguments],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            check=False,
+        )
+        if returncode is not None:
+            assert finished.returncode == returncode, finished.stdout + finished.stderr
+        return finished
+
+    return run
