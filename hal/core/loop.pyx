@@ -1,0 +1,126 @@
+"""Native elementwise loops, and the search for the one that suits some inputs."""
+from functools import lru_cache
+
+import numpy as np
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport Py_TYPE, PyObject
+from libc.stdint cimport uint64_t, uintptr_t
+
+from hal.core.errors import InvalidArgumentError
+
+from hal.native.kernel cimport KernelFunction
+
+cnp.import_array()
+
+cdef enum:
+    CHOICE_BITS = 9
+
+cdef dict resolvers = {}
+cdef list choices = [None] * (1 << CHOICE_BITS)  # direct-mapped; spares hashing in Python
+
+
+@cython.final
+cdef class Loop:
+    """A hal_kernel_function that maps items of `input_dtypes` to items of `output_dtypes`.
+
+    Its bindings are the inputs and then the outputs, each aligned and in native byte order. An
+    output may be the very same items as an input. `owner` keeps the code and its state alive.
+    `is_ufunc` says that it may set a Python exception; with `follows_errstate`, the
+    floating-point flags that it raises are reported as `np.errstate` asks.
+    """
+
+    def __cinit__(self, str name, uintptr_t function_address, uintptr_t state_address,
+                  input_dtypes, output_dtypes, owner, *, bint is_ufunc=False,
+                  bint follows_errstate=False):
+        cdef cnp.dtype dtype
+        self.input_dtypes = tuple([np.dtype(each) for each in input_dtypes])
+        self.output_dtypes = tuple([np.dtype(each) for each in output_dtypes])
+        dtypes = self.input_dtypes + self.output_dtypes
+        if function_address == 0:
+            raise InvalidArgumentError(f"the address of {name} is 0")
+        if not self.output_dtypes or len(dtypes) > MOST_OPERANDS:
+            raise InvalidArgumentError(
+                f"{name} has {len(self.input_dtypes)} inputs and {len(self.output_dtypes)} outputs;"
+                f" it needs an output, and at most {MOST_OPERANDS} of both together")
+        for index, dtype in enumerate(dtypes):
+            if (<object>dtype).hasobject:
+                raise TypeError(f"{name} would run on {dtype!r}, whose items need the interpreter")
+            self.routine.alignment_masks[index] = dtype.alignment - 1
+            self.routine.itemsizes[index] = dtype.itemsize
+        self.routine.function = <KernelFunction>function_address
+        self.routine.state = <const void*>state_address
+        self.routine.input_count = len(self.input_dtypes)
+        self.routine.is_ufunc = is_ufunc
+        self.follows_errstate = follows_errstate
+        self.name = name
+        self.encoded_name = name.encode(errors="replace")
+        self.owner = owner
+
+    def __repr__(self):
+        inputs = ", ".join(map(str, self.input_dtypes))
+        return f"<Loop {self.name}({inputs}) -> {', '.join(map(str, self.output_dtypes))}>"
+
+
+def register_resolver(type kind, resolver):
+    """Have `resolver(function, input_types)` find the loops of functions of class `kind`.
+
+    Functions of other classes need `nin` and `resolve_loop(input_types)` of their own.
+    """
+    resolvers[kind] = resolver
+
+
+@lru_cache(maxsize=1024, typed=True)  # typed, because the dtype float64 equals the class float
+def _resolve(function, *types):
+    resolver = resolvers.get(type(function))
+    if len(types) != function.nin:
+        name = getattr(function, "__name__", function)
+        raise TypeError(f"{name} takes {function.nin} inputs, not {len(types)}; "
+                        "pass outputs as out=")
+    return function.resolve_loop(types) if resolver is None else resolver(function, types)
+
+
+@cython.final
+@cython.internal
+cdef class Choice:
+    cdef object function
+    cdef tuple types
+    cdef Loop loop
+
+    cdef inline bint suits(self, object function, PyObject** types, int count) noexcept:
+        cdef int index
+        if self.function is not function or len(self.types) != count:
+            return False
+        for index in range(count):
+            known = self.types[index]
+            if <PyObject*>known != types[index] and not (
+                    Py_TYPE(known) == Py_TYPE(<object>types[index]) and isinstance(known, cnp.dtype)
+                    and cnp.PyArray_EquivTypes(<cnp.dtype>known, <cnp.dtype>types[index])):
+                return False
+        return True
+
+
+cdef Loop find_loop(object function, PyObject** types, int count):
+    cdef uint64_t key = <uintptr_t><PyObject*>function
+    cdef int index
+    cdef Choice choice
+    for index in range(count):  # by class, since equal dtypes need not be one object
+        key = key * 31 + <uintptr_t>Py_TYPE(<object>types[index])
+    key = (key * 0x9E3779B97F4A7C15ULL) >> (64 - CHOICE_BITS)
+    choice = <Choice>choices[key]
+    if choice is not None and choice.suits(function, types, count):
+        return choice.loop
+
+    if type(function) not in resolvers and not hasattr(function, "resolve_loop"):
+        raise TypeError("function must be a NumPy ufunc or a @hal.elementwise function, not "
+                        f"{function!r}")
+    choice = Choice.__new__(Choice)
+    choice.function = function
+    choice.types = tuple([<object>types[index] for index in range(count)])
+    loop = _resolve(function, *choice.types)
+    if not isinstance(loop, Loop) or (<Loop>loop).routine.input_count != count:
+        raise TypeError(f"{function!r} resolved to {loop!r}, not to a Loop of {count} inputs")
+    choice.loop = <Loop>loop
+    choices[key] = choice
+    return choice.loop
