@@ -1,4 +1,5 @@
 foreach name : [
+  'memory',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/host')
   py.install_sources(name + '.pyi', subdir: 'hal/host')
@@ -6,5 +7,6 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'capacity.py',
   subdir: 'hal/host',
 )

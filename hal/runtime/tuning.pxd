@@ -24,6 +24,18 @@ cdef enum:
     # Past this many conflicts a submission waits for all earlier work, which bounds its cost.
     MOST_CONFLICTS = 64
 
+cdef enum:  # The memory pool
+    # Blocks above this are mapped from the system. Smaller spends more of the process's mappings.
+    HEAP_BLOCK_LIMIT = 256 << 10
+    # Idle memory is at most this fraction of what the process may use.
+    POOL_FRACTION = 8
+    # The most that one thread keeps in heap blocks; malloc has a cache of its own behind it.
+    SHELF_HEAP_BYTES = 8 << 20
+    # An idle block goes back to the system after one to two of these.
+    SWEEP_SECONDS = 4
+    # From this size on, asking whether a block's pages are resident costs little beside a fill.
+    RESIDENCY_CHECK_BYTES = 4 << 20
+
 cdef Atomic share_setting
 
 
