@@ -1,4 +1,6 @@
 foreach name : [
+  'dlpack',
+  'foreign',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/core')
   py.install_sources(name + '.pyi', subdir: 'hal/core')
