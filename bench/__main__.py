@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 from harness import Figure, library_of, load_cases
+from plot import draw
 from table import as_markdown, as_text, lines_of
 
 
@@ -22,6 +23,7 @@ def parse_options():
     add("-s", "--seconds", type=float, default=0.2, help="how long to time each side")
     add("-r", "--repeat", type=int, default=1, help="take the median of this many processes")
     add("--markdown", action="store_true", help="print the table as Markdown")
+    add("--plot", metavar="FILE", help="draw the sweep's bandwidth by size, as .png or .svg")
     add("--list", action="store_true", help="name the rows and their sides, and run nothing")
     return parser.parse_args()
 
@@ -90,6 +92,8 @@ def main():
         print(f"### {topic}\n\n{render(lines)}\n")
     for line in sorted(missing):
         print(line)
+    if options.plot:
+        draw(cases, outcomes, options.plot)
     sys.exit("FAILED" in outcomes.values())
 
 

@@ -25,7 +25,7 @@ def compile_loop(statement, steps, unroll):
     *head, last = ast.parse(statement).body
     if isinstance(last, ast.Expr):
         last = ast.Return(last.value)
-    parameters = ", ".join(f"{name}={name}" for name in variables)  # noqa: S102
+    parameters = ", ".join(f"{name}={name}" for name in variables)
     module = ast.parse(
         f"def _loop(_count, {parameters}):\n for _ in range(_count): pass\n"
         f"def _once({parameters}): pass"
