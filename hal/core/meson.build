@@ -1,4 +1,6 @@
 foreach name : [
+  'dispatch',
+  'executable',
   'dlpack',
   'foreign',
 ]
@@ -8,6 +10,7 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'layout.py',
   'errors.py',
   'flags.py',
   subdir: 'hal/core',

@@ -5,6 +5,11 @@ cdef extern from "hal_kernel.h" nogil:
     enum:
         MESSAGE_SIZE "HAL_MESSAGE_SIZE"
 
+    ctypedef struct Grid "hal_grid":
+        int64_t offset[3]
+        int64_t size[3]
+        int64_t workgroup[3]
+
     ctypedef struct Call "hal_call":
         int64_t begin[3]
         int64_t end[3]
@@ -14,5 +19,7 @@ cdef extern from "hal_kernel.h" nogil:
         const void* constants
         const void* state
         char* message
+        const Grid* grid
+        const int64_t* geometry
 
     ctypedef int (*KernelFunction "hal_kernel_function")(const Call* call) noexcept
