@@ -3,6 +3,9 @@ foreach name : [
   'executable',
   'dlpack',
   'foreign',
+  'levels',
+  'loop',
+  'plan',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/core')
   py.install_sources(name + '.pyi', subdir: 'hal/core')

@@ -1,26 +1,61 @@
 from libc.stdint cimport int64_t
 
 from hal.core.command cimport Command
+from hal.runtime.pool cimport Meter
 
 
-# Commands [first, first + count): one command, or a chain that runs tile by tile.
+# Elementwise commands of one item count, which run tile by tile.
+cdef struct Chain:
+    int64_t items
+    int64_t tile  # the most items in a tile
+    int64_t scratch_size  # bytes that each thread needs for the temporaries of one tile
+    Meter meter  # of one tile
+    int64_t link_count
+    const Command** links
+
+
+# Without `tiled`, always one command. Barriers and commands with nothing to do are in no step.
 cdef struct Step:
     int64_t first
-    int64_t count
+    int64_t count  # commands [first, first + count) run in order, unless `chain` is set
+    int64_t cost
+    Chain* chain
 
 
-# The steps of one level are independent, and each level follows the one before it.
+# How the host runs a level.
+cdef struct Level:
+    bint serial  # its steps may depend on each other, and run in order
+    bint has_kernels  # so `cost` is only a guess
+    int64_t cost
+    int64_t largest  # the cost of its dearest step
+    Meter meter  # of one step
+
+
+# Where a temporary lives: at `offset` in the block of a run, or in the scratch of a tile.
+cdef struct Home:
+    int64_t slot
+    int64_t offset
+    bint in_tile
+
+
+# Each level follows the one before it. Without `tiled`, the steps of a level are independent and
+# in recorded order, and the fields after `steps` are unused.
 cdef struct Plan:
     int64_t level_count
     int64_t* level_starts  # level_count + 1 indices into `steps`
     Step* steps
+    Level* levels
+    int64_t home_count
+    Home* homes
+    int64_t block_size  # bytes that each run needs for temporaries
 
 
 # Owns a Plan, which any number of runs may read at once.
 cdef class Planned:
     cdef Plan plan
+    cdef int64_t step_count
 
 
 # `slots` lists the Slot of each index; distinct slots are taken not to overlap anything.
-# With `tiled`, as for the host, it forms chains.
+# With `tiled`, as for the host, it forms chains. The plan points into `commands`.
 cdef Planned make_plan(const Command* commands, int64_t count, list slots, bint tiled)
