@@ -4,6 +4,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -55,11 +56,14 @@ static inline void hal_relax(void) {
 #endif
 }
 
-static inline int64_t hal_now(void) {
+static inline int64_t hal_read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
+
+#define hal_now() hal_read_clock(CLOCK_MONOTONIC)
+#define hal_coarse_now() hal_read_clock(CLOCK_MONOTONIC_COARSE)
 
 /* The thread is detached, and leaves the signals that users send to Python's threads. */
 static inline int hal_start_thread(void *(*main)(void *), void *argument) {
@@ -78,6 +82,7 @@ static inline int hal_start_thread(void *(*main)(void *), void *argument) {
 }
 
 #define hal_name_thread(name) pthread_setname_np(pthread_self(), name)
+#define hal_thread_number() ((int64_t)syscall(SYS_gettid))
 #define hal_this_thread() ((uint64_t)pthread_self())
 
 #endif

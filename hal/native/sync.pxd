@@ -26,11 +26,18 @@ cdef extern from "sync.h" nogil:
     void wake "hal_wake"(Atomic*, int count)
     void relax "hal_relax"()
     int64_t now "hal_now"()  # the clock of time.monotonic_ns
+    int64_t coarse_now "hal_coarse_now"()  # far cheaper, and moves only every few milliseconds
 
     int start_thread "hal_start_thread"(void* (*main)(void*) noexcept nogil, void* argument)
     void name_thread "hal_name_thread"(const char*)
     uint64_t this_thread "hal_this_thread"()
+    int64_t thread_number "hal_thread_number"()  # as threading.get_native_id
     int lowest_bit "__builtin_ctzll"(uint64_t)
     int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil,
                        void (*child)() noexcept nogil)
     int sched_yield()
+
+
+cdef inline uint64_t scatter(uint64_t key) noexcept nogil:
+    """Return 6 well-mixed bits of a pointer or thread, to pick one of 64 stripes."""
+    return (key * 0x9E3779B97F4A7C15ULL) >> 58

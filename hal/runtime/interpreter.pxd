@@ -1,5 +1,6 @@
 # How threads that Python did not start may deal with it.
 from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 
 
 # An exception that was raised on one thread, for another to raise. Owns its references.
@@ -17,3 +18,8 @@ cdef void* lasting_thread_state() noexcept nogil
 cdef bint take_raised(void* thread_state, Raised* raised) noexcept nogil
 # Gives up the references in `raised` for an exception object, or None if it is empty.
 cdef object adopt_raised(Raised* raised)
+# Ends the state that lasting_thread_state made. Only for a native thread that is about to end.
+cdef void drop_thread_state() noexcept nogil
+
+# Refuses all later entries and waits for the threads inside to leave. Call it without the GIL.
+cdef bint close_python(int64_t deadline) noexcept nogil

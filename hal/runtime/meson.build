@@ -1,5 +1,8 @@
 foreach name : [
   'transfer',
+  'trace',
+  'interpreter',
+  'pool',
   'tuning',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/runtime')
@@ -8,5 +11,6 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'cpus.py',
   subdir: 'hal/runtime',
 )

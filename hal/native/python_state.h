@@ -1,0 +1,30 @@
+/* Reads and moves the calling thread's own exception, which needs no GIL. */
+#ifndef HAL_PYTHON_STATE_H
+#define HAL_PYTHON_STATE_H
+
+#include <Python.h>
+
+#if PY_VERSION_HEX >= 0x030C0000
+static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
+    if (!state->current_exception) return 0;
+    parts[0] = (PyObject *)Py_TYPE(state->current_exception);
+    parts[1] = state->current_exception;
+    parts[2] = state->current_exception = NULL;
+    return 1;
+}
+
+#define hal_restore_exception(parts) PyErr_SetRaisedException((parts)[1])
+#else
+static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
+    if (!state->curexc_type) return 0;
+    parts[0] = state->curexc_type;
+    parts[1] = state->curexc_value;
+    parts[2] = state->curexc_traceback;
+    state->curexc_type = state->curexc_value = state->curexc_traceback = NULL;
+    return 1;
+}
+
+#define hal_restore_exception(parts) PyErr_Restore((parts)[0], (parts)[1], (parts)[2])
+#endif
+
+#endif

@@ -1,0 +1,99 @@
+"""How threads that Python did not start may deal with it."""
+from hal.native.sync cimport (
+    add_seq, Atomic, load_seq, now, pthread_atfork, sleep_while, store_seq, wake,
+)
+
+
+cdef extern from "python_state.h" nogil:
+    ctypedef struct PyThreadState
+    ctypedef struct PyInterpreterState
+    PyInterpreterState* PyInterpreterState_Main()
+    PyThreadState* PyGILState_GetThisThreadState()
+    PyThreadState* PyThreadState_New(PyInterpreterState*)
+    void PyEval_RestoreThread(PyThreadState*)
+    void PyThreadState_Clear(PyThreadState*)
+    void PyThreadState_DeleteCurrent()
+    bint hal_take_exception(PyThreadState*, PyObject**)
+    void hal_restore_exception(PyObject**)
+
+cdef extern from *:
+    """static _Thread_local int entries_here;"""
+    int entries_here
+
+# Sequentially consistent: either the closer sees an entry, or the entrant sees `closed`.
+cdef Atomic entries
+cdef Atomic closed
+
+
+cdef bint enter_python() noexcept nogil:
+    global entries_here
+    entries_here += 1
+    add_seq(&entries, 1)
+    if load_seq(&closed):
+        leave_python()
+        return False
+    return True
+
+
+cdef void leave_python() noexcept nogil:
+    global entries_here
+    entries_here -= 1
+    add_seq(&entries, -1)
+    if load_seq(&closed):
+        wake(&entries, 1)
+
+
+cdef bint close_python(int64_t deadline) noexcept nogil:
+    cdef int64_t inside
+    store_seq(&closed, 1)
+    while True:
+        inside = load_seq(&entries)
+        if inside == entries_here or now() >= deadline:
+            return inside == entries_here
+        sleep_while(&entries, inside, max(deadline - now(), 0))
+
+
+cdef void* lasting_thread_state() noexcept nogil:
+    cdef PyThreadState* state = PyGILState_GetThisThreadState()
+    if state == NULL and enter_python():
+        state = PyThreadState_New(PyInterpreterState_Main())  # PyGILState_Ensure finds this one
+        leave_python()
+    return state
+
+
+cdef void drop_thread_state() noexcept nogil:
+    cdef PyThreadState* state
+    if not enter_python():
+        return  # the interpreter frees it
+    state = PyGILState_GetThisThreadState()
+    if state != NULL:
+        PyEval_RestoreThread(state)
+        PyThreadState_Clear(state)
+        PyThreadState_DeleteCurrent()
+    leave_python()
+
+
+cdef bint take_raised(void* thread_state, Raised* raised) noexcept nogil:
+    return thread_state != NULL and hal_take_exception(<PyThreadState*>thread_state, raised.parts)
+
+
+cdef int reraise(Raised* raised) except -1:
+    hal_restore_exception(raised.parts)
+    raised.parts[0] = NULL
+    return -1
+
+
+cdef object adopt_raised(Raised* raised):
+    if raised.parts[0] == NULL:
+        return None
+    try:
+        reraise(raised)
+    except BaseException as error:
+        return error
+
+
+cdef void forget_other_threads() noexcept nogil:
+    store_seq(&entries, entries_here)
+
+
+pthread_atfork(NULL, NULL, forget_other_threads)
