@@ -1,7 +1,25 @@
 cimport numpy as cnp
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
+from hal.core.command cimport Operation, parameters_of
+from hal.core.conversion cimport Conversion
 from hal.core.draft cimport Draft
+from hal.core.loop cimport GRAIN, Routine
+from hal.native.sync cimport load_relaxed
+from hal.runtime.tuning cimport BYTES_PER_NANOSECOND
+
+
+# The parameters of an APPLY. Its regions are the inputs and then the outputs, and it has at least
+# one dimension. A Conversion for each region follows if `converts`, and then the captured scalars.
+cdef struct Application:
+    Routine* routine
+    int64_t items
+    PyObject* policy  # reports the flags of fenv.h that are `watched` and not `fatal`
+    int watched
+    int fatal
+    bint converts
+    bint outputs_disjoint  # known before any slot is bound
 
 
 # Returns a new ndarray or a temporary, in C order.
@@ -10,3 +28,24 @@ ctypedef object (*MakeOutput)(object maker, int ndim, const int64_t* shape, cnp.
 # Returns the output, or a tuple of them. It calls `make_output` only after every check has passed.
 cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
                         MakeOutput make_output, object maker)
+
+
+cdef inline Application* application_of(const Operation* operation) noexcept nogil:
+    return <Application*>parameters_of(operation)
+
+
+cdef inline Conversion* conversions_of(const Application* application) noexcept nogil:
+    return <Conversion*>(application + 1)
+
+
+cdef inline int64_t grains_in(int64_t items) noexcept nogil:
+    return (items + GRAIN - 1) // GRAIN
+
+
+cdef inline int64_t measured_cost(const Routine* routine, int64_t items) noexcept nogil:
+    """The cost of so many items at the routine's last pace, or -1 if it has never run."""
+    cdef int64_t pace = load_relaxed(&routine.meter.picoseconds)
+    if pace == 0:
+        return -1
+    # The cap lets the costs of any number of commands be added up.
+    return <int64_t>min(grains_in(items) * (BYTES_PER_NANOSECOND / 1000.0) * pace, 1e12)

@@ -1,0 +1,390 @@
+"""Checks a call of apply and turns it into a command."""
+from math import inf
+from numbers import Number
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.object cimport Py_TYPE, PyObject
+from libc.stdint cimport INT64_MAX, int64_t
+from libc.string cimport memcpy, memset
+
+from hal.core.errors import InvalidArgumentError
+
+from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
+from hal.core.command cimport (
+    APPLY,
+    DETAIL_ALIGNMENT,
+    IN_SLOT,
+    MOST_DIMENSIONS,
+    SLOT_SHIFT,
+    Operation,
+    Region,
+    regions_of,
+    shape_of,
+    strides_of,
+)
+from hal.core.conversion cimport Conversion, find_conversion
+from hal.core.draft cimport Draft, keep, reserve_operation
+from hal.core.float_errors cimport Policy, current_policy
+from hal.core.loop cimport MOST_OPERANDS, Loop, find_loop
+from hal.core.memory cimport BufferView
+from hal.core.operand cimport Operand, broadcast_strides, cover, describe, require_distinct_items
+from hal.runtime.dimensions cimport merge_dimensions, order_dimensions
+from hal.runtime.tuning cimport BRIEF_COST
+
+
+cdef extern from "numpy/arrayobject.h":
+    int PyArray_Pack(cnp.dtype dtype, void* item, object value) except -1
+
+cnp.import_array()
+
+cdef tuple COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater,
+                          np.greater_equal)
+cdef tuple LITERALS = (list, tuple, range, str, Number)
+
+
+# One call, while it is checked.
+cdef struct Request:
+    int input_count
+    int count
+    int ndim
+    int64_t shape[MOST_DIMENSIONS]  # that all operands broadcast to
+    # The layout is NULL for a scalar, and for an output that has yet to be made.
+    Operand operands[MOST_OPERANDS]
+    Conversion conversions[MOST_OPERANDS]
+    bint converts
+    int64_t scalar_size
+
+
+cdef inline cnp.ndarray layout_of(const Operand* operand):
+    return <cnp.ndarray>operand.layout
+
+
+cdef inline int64_t padded(int64_t size) noexcept:
+    return (size + DETAIL_ALIGNMENT - 1) & -DETAIL_ALIGNMENT
+
+
+cdef int describe_typed(Draft* draft, Operand* operand, object value, const char* name,
+                        int access, int usage) except -1:
+    describe(draft, operand, value, name, access, usage)
+    if operand.layout == NULL:
+        raise TypeError(f"{name.decode()} is a {type(value).__name__}, which has no dtype; "
+                        "use Buffer.view or np.frombuffer")
+    return 0
+
+
+cdef PyObject* describe_input(Draft* draft, Operand* operand, object value) except NULL:
+    """Return what decides the loop: a dtype, or the class of a Python scalar. The draft keeps it."""
+    if not cnp.PyArray_CheckExact(value):
+        operand.layout = NULL
+        if type(value) is float or type(value) is int or type(value) is bool or (
+                type(value) is complex):
+            return <PyObject*>Py_TYPE(value)
+        if isinstance(value, cnp.generic):
+            dtype = cnp.PyArray_DescrFromScalar(value)
+            keep(draft, dtype)
+            return <PyObject*>dtype
+        if type(value) is not BufferView and isinstance(value, LITERALS):
+            value = np.array(value)
+    describe_typed(draft, operand, value, "an input", READ, FOR_DISPATCH | FOR_CONSTANT)
+    return <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>operand.layout)
+
+
+cdef int describe_outputs(Draft* draft, Request* request, Loop loop, object out) except -1:
+    cdef int index, count = request.count - request.input_count
+    cdef bint is_tuple = type(out) is tuple
+    cdef Operand* operand
+    if out is not None and (len(<tuple>out) if is_tuple else 1) != count:
+        raise TypeError(f"out must be a tuple of {count}, one for each output of {loop.name}")
+    for index in range(count):
+        operand = request.operands + request.input_count + index
+        operand.layout = NULL
+        value = (<tuple>out)[index] if is_tuple else out
+        if value is not None:
+            describe_typed(draft, operand, value, "out", WRITE, FOR_DISPATCH)
+            if not operand.contiguous:
+                require_distinct_items(operand, "out")
+    return 0
+
+
+cdef bint require_disjoint_outputs(const Request* request) except -1:
+    """Return whether the outputs stay disjoint however slots are bound."""
+    cdef const Operand* first
+    cdef const Operand* second
+    cdef int index, other
+    cdef bint certain = True
+    for index in range(request.input_count, request.count):
+        for other in range(index + 1, request.count):
+            first, second = request.operands + index, request.operands + other
+            if first.layout == NULL or second.layout == NULL:
+                continue
+            if ((first.address | second.address) & IN_SLOT
+                    and (first.address ^ second.address) >> SLOT_SHIFT):
+                certain = False
+            elif np.shares_memory(layout_of(first), layout_of(second)):
+                raise InvalidArgumentError(f"out[{index - request.input_count}] and "
+                                           f"out[{other - request.input_count}] overlap")
+    return certain
+
+
+cdef int refuse_shapes(const Request* request) except -1:
+    cdef int index
+    shapes = [() if request.operands[index].layout == NULL
+              else (<object>request.operands[index].layout).shape for index in range(request.count)]
+    message = f"inputs of shapes {', '.join(map(str, shapes[:request.input_count]))}"
+    for index in range(request.input_count, request.count):
+        if request.operands[index].layout != NULL:
+            raise InvalidArgumentError(f"{message} do not broadcast to out of shape " + ", ".join([
+                str(shapes[index]) for index in range(request.input_count, request.count)
+                if request.operands[index].layout != NULL]))
+    raise InvalidArgumentError(f"{message} do not broadcast together")
+
+
+cdef int64_t broadcast(Request* request) except -1:
+    """Find the common shape, which each output must have exactly, and count its items."""
+    cdef int index, axis, ndim
+    cdef int64_t extent, items = 1
+    cdef int64_t* shape
+    cdef PyObject* layout
+    request.ndim = 0
+    for index in range(request.count):
+        layout = request.operands[index].layout
+        if layout != NULL:
+            while request.ndim < cnp.PyArray_NDIM(<cnp.ndarray>layout):
+                request.shape[request.ndim] = 1
+                request.ndim += 1
+    for index in range(request.count):
+        layout = request.operands[index].layout
+        ndim = 0 if layout == NULL else cnp.PyArray_NDIM(<cnp.ndarray>layout)
+        shape = request.shape + request.ndim - ndim
+        for axis in range(ndim):
+            extent = cnp.PyArray_DIM(<cnp.ndarray>layout, axis)
+            if shape[axis] == 1:
+                shape[axis] = extent
+            elif extent != 1 and extent != shape[axis]:
+                refuse_shapes(request)
+    for index in range(request.input_count, request.count):
+        layout = request.operands[index].layout
+        if layout != NULL and (cnp.PyArray_NDIM(<cnp.ndarray>layout) != request.ndim or not (
+                cnp.PyArray_CompareLists(cnp.PyArray_DIMS(<cnp.ndarray>layout),
+                                         <cnp.npy_intp*>request.shape, request.ndim))):
+            refuse_shapes(request)
+    for axis in range(request.ndim):
+        if axis and items and request.shape[axis] > INT64_MAX // items:
+            raise InvalidArgumentError("the inputs broadcast to more than 2**63 items")
+        items *= request.shape[axis]
+    return items
+
+
+cdef int find_conversions(Request* request, Loop loop) except -1:
+    cdef int index
+    cdef PyObject* dtype
+    request.converts = False
+    request.scalar_size = 0
+    for index in range(request.count):
+        request.conversions[index] = Conversion(NULL, NULL)
+        if request.operands[index].layout == NULL:
+            if index < request.input_count:
+                request.scalar_size += padded(loop.routine.itemsizes[index])
+            continue
+        dtype = <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>request.operands[index].layout)
+        loop_dtype = (loop.input_dtypes[index] if index < request.input_count
+                      else loop.output_dtypes[index - request.input_count])
+        if dtype != <PyObject*>loop_dtype:
+            request.converts |= find_conversion(
+                request.conversions + index, <cnp.dtype>dtype, <cnp.dtype>loop_dtype,
+                index >= request.input_count, loop.name)
+    return 0
+
+
+cdef void order_axes(const Request* request, int64_t* axes) noexcept:
+    """List the axes from the outermost in memory: of an output if there is one, else of an input.
+
+    Like NumPy, it takes C order where the inputs disagree.
+    """
+    cdef int64_t strides[MOST_DIMENSIONS]
+    cdef const Operand* guide = NULL
+    cdef const Operand* operand
+    cdef int index, axis
+    cdef bint is_full
+    for axis in range(request.ndim):
+        axes[axis] = axis
+    if request.ndim < 2:
+        return
+    for index in range(request.count):
+        operand = request.operands + index
+        if operand.layout != NULL:
+            broadcast_strides(operand, request.ndim, request.shape, strides)
+            is_full = True
+            for axis in range(request.ndim):
+                is_full &= strides[axis] != 0 or request.shape[axis] == 1
+            if is_full and (guide == NULL or operand.contiguous or index >= request.input_count):
+                guide = operand
+    if guide != NULL and not guide.contiguous:
+        broadcast_strides(guide, request.ndim, request.shape, strides)
+        order_dimensions(request.ndim, axes, strides, 1, request.ndim)
+
+
+cdef object new_output(const Request* request, const int64_t* axes, cnp.dtype dtype,
+                       MakeOutput make_output, object maker):
+    """Make an output whose axes lie in memory in the order of `axes`."""
+    cdef int64_t shape[MOST_DIMENSIONS]
+    cdef cnp.npy_intp places[MOST_DIMENSIONS]
+    cdef cnp.PyArray_Dims permutation
+    cdef BufferView view
+    cdef int axis
+    cdef bint in_order = True
+    for axis in range(request.ndim):
+        shape[axis] = request.shape[axes[axis]]
+        places[axes[axis]] = axis
+        in_order &= axes[axis] == axis
+    made = make_output(maker, request.ndim, shape, dtype)
+    if in_order:
+        return made
+    permutation.ptr, permutation.len = places, request.ndim
+    if type(made) is not BufferView:
+        return cnp.PyArray_Transpose(made, &permutation)
+    view = <BufferView>made
+    view.layout = cnp.PyArray_Transpose(view.layout, &permutation)
+    return view
+
+
+cdef int pack_scalars(const Request* request, Loop loop, tuple inputs, char* packed) except -1:
+    cdef int index
+    for index in range(request.input_count):
+        if request.operands[index].layout == NULL:
+            memset(packed, 0, padded(loop.routine.itemsizes[index]))
+            PyArray_Pack(<cnp.dtype>loop.input_dtypes[index], packed, inputs[index])
+            packed += padded(loop.routine.itemsizes[index])
+    return 0
+
+
+cdef tuple saturated(tuple inputs, Loop loop):
+    """Replace the integer that overflowed with an infinity, which compares the same way."""
+    limits = np.iinfo(loop.input_dtypes[0])
+    return tuple([
+        (inf if value > 0 else -inf)
+        if type(value) is int and not limits.min <= value <= limits.max else value
+        for value in inputs])
+
+
+cdef Operation* lay_out(Draft* draft, const Request* request, Loop loop,
+                        const int64_t* axes) except NULL:
+    """Start the command with as few dimensions as will do, leaving room for its parameters."""
+    cdef int64_t shape[MOST_DIMENSIONS]
+    cdef int64_t given[MOST_DIMENSIONS]
+    cdef int64_t strides[MOST_OPERANDS * MOST_DIMENSIONS]
+    cdef int index, axis, pitch = request.ndim
+    cdef const Operand* operand
+    for axis in range(pitch):
+        shape[axis] = request.shape[axes[axis]]
+    for index in range(request.count):
+        operand = request.operands + index
+        if operand.layout != NULL:
+            broadcast_strides(operand, pitch, request.shape, given)
+        for axis in range(pitch):
+            strides[index * pitch + axis] = 0 if operand.layout == NULL else given[axes[axis]]
+    cdef int ndim = merge_dimensions(pitch, shape, strides, request.count, pitch)
+    cdef Operation* operation = reserve_operation(
+        draft, APPLY, loop.encoded_name, request.count, max(ndim, 1),
+        sizeof(Application) + request.converts * request.count * sizeof(Conversion)
+        + DETAIL_ALIGNMENT + request.scalar_size)
+    shape_of(operation)[0] = 1
+    for axis in range(ndim):
+        shape_of(operation)[axis] = shape[axis]
+    for index in range(request.count):
+        operand = request.operands + index
+        # Some loops take a shortcut for a scalar, which they know by its stride of 0.
+        strides_of(operation, index)[0] = 0 if operand.layout == NULL or (
+            index < request.input_count and cnp.PyArray_NDIM(<cnp.ndarray>operand.layout) == 0
+        ) else operand.size
+        for axis in range(ndim):
+            strides_of(operation, index)[axis] = strides[index * pitch + axis]
+    return operation
+
+
+cdef int fill_in(Draft* draft, Operation* operation, const Request* request, Loop loop,
+                 int64_t items, const char* scalars) except -1:
+    cdef Application* application = application_of(operation)
+    cdef int64_t offset = <char*>(application + 1) - <char*>operation
+    cdef int64_t itemsize, moved = 0
+    cdef Policy policy
+    cdef int index
+    application[0] = Application(&loop.routine, items, NULL, 0, 0, request.converts, True)
+    keep(draft, loop)
+    if loop.follows_errstate:
+        policy = current_policy(loop)
+        keep(draft, policy)
+        application.policy = <PyObject*>policy
+        application.watched, application.fatal = policy.watched, policy.fatal
+    if request.converts:
+        memcpy(conversions_of(application), request.conversions, request.count * sizeof(Conversion))
+        offset += request.count * sizeof(Conversion)
+    offset = padded(offset)
+    if request.scalar_size:
+        memcpy(<char*>operation + offset, scalars, request.scalar_size)
+    for index in range(request.count):
+        itemsize = loop.routine.itemsizes[index]
+        if request.operands[index].layout == NULL:
+            regions_of(operation)[index] = Region(offset, 0, itemsize, itemsize, 0)
+            offset += padded(itemsize)
+        else:
+            cover(regions_of(operation) + index, request.operands + index,
+                  READ if index < request.input_count else WRITE)
+            moved += min(request.operands[index].size, <int64_t>1 << 40)
+    draft.command.length = measured_cost(&loop.routine, items)
+    if draft.command.length < 0:
+        draft.command.length = moved + BRIEF_COST  # it may be slow, so it is not brief
+    return 0
+
+
+cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
+                        MakeOutput make_output, object maker):
+    cdef Request request
+    cdef PyObject* types[MOST_OPERANDS]
+    cdef int64_t axes[MOST_DIMENSIONS]
+    cdef long double few_scalars[8]
+    cdef char* scalars = <char*>few_scalars
+    cdef Operand* operand
+    cdef int index
+    if len(inputs) >= MOST_OPERANDS:
+        raise TypeError(f"apply takes at most {MOST_OPERANDS - 1} inputs, not {len(inputs)}")
+    request.input_count = len(inputs)
+    for index in range(request.input_count):
+        types[index] = describe_input(draft, request.operands + index, inputs[index])
+    cdef Loop loop = find_loop(function, types, request.input_count)
+    cdef int output_count = len(loop.output_dtypes)
+    request.count = request.input_count + output_count
+    describe_outputs(draft, &request, loop, out)
+    cdef bint disjoint = output_count == 1 or require_disjoint_outputs(&request)
+    cdef int64_t items = broadcast(&request)
+    find_conversions(&request, loop)
+
+    if request.scalar_size > <int64_t>sizeof(few_scalars):
+        many_scalars = cnp.PyArray_EMPTY(1, <cnp.npy_intp*>&request.scalar_size, cnp.NPY_UINT8, 0)
+        scalars = <char*>cnp.PyArray_DATA(many_scalars)
+    if request.scalar_size:
+        try:
+            pack_scalars(&request, loop, inputs, scalars)
+        except OverflowError:
+            if function not in COMPARISONS or loop.input_dtypes[0].kind not in "iu":
+                raise
+            return draft_apply(draft, function, saturated(inputs, loop), out, make_output, maker)
+
+    order_axes(&request, axes)
+    results = None if output_count == 1 else []
+    for index in range(output_count):
+        operand = request.operands + request.input_count + index
+        result = (<tuple>out)[index] if type(out) is tuple else out
+        if result is None:
+            result = new_output(&request, axes, <cnp.dtype>loop.output_dtypes[index], make_output,
+                                maker)
+            describe(draft, operand, result, "out", WRITE, FOR_DISPATCH)
+        if results is not None:
+            results.append(result)
+
+    cdef Operation* operation = lay_out(draft, &request, loop, axes)
+    fill_in(draft, operation, &request, loop, items, scalars)
+    application_of(operation).outputs_disjoint = disjoint
+    return result if results is None else tuple(results)
