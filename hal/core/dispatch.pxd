@@ -5,6 +5,7 @@ from hal.core.command cimport Operation, Region, parameters_of
 from hal.core.draft cimport Draft
 from hal.core.executable cimport Entry
 from hal.native.kernel cimport Grid
+from hal.native.sync cimport Atomic
 
 
 # The parameters of a DISPATCH, whose Operation has no dimensions. Its regions are the bindings in
@@ -15,6 +16,8 @@ cdef struct Dispatch:
     PyObject* kernel  # the Kernel that `entry` is part of; kept alive with the command
     Grid grid  # in items. The workgroup is the call's, else the kernel's, else zeros
     int64_t items  # the product of the sizes; 0 if indirect
+    # The host's: how many more times this command runs untimed, having proved tiny. Relaxed.
+    Atomic credit
     int32_t binding_count
     int32_t scalar_count
     int32_t constants_size

@@ -16,6 +16,7 @@ from hal.core.executable cimport (
 from hal.core.memory cimport BufferView, new_layout
 from hal.core.operand cimport Operand, cover, describe, require_distinct_items
 from hal.native.kernel cimport Grid
+from hal.native.sync cimport store_relaxed
 
 import numpy as np
 
@@ -220,6 +221,7 @@ cdef int write_command(Draft* draft, const Given* given, Kernel kernel, tuple ar
     dispatch.entry = &kernel.entry
     dispatch.kernel = <PyObject*>kernel
     dispatch.grid = given.grid
+    store_relaxed(&dispatch.credit, 0)
     dispatch.binding_count = bindings
     dispatch.scalar_count = given.scalar_count
     dispatch.constants_size = kernel.constants_size

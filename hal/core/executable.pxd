@@ -27,6 +27,7 @@ cdef struct Entry:
     KernelFunction function  # the host's
     void* native  # another back end's own; on the host, the `state` of each call
     Meter meter  # the time of one item
+    bint bounded  # every item is short, whatever the arguments
 
 
 cdef class Kernel:

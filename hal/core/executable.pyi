@@ -18,6 +18,7 @@ class Kernel:
         native: int = 0,
         workgroup_size: int | Sequence[int] | None = None,
         owner: object = None,
+        bounded: bool = False,
         generic: bool = False,
     ) -> None: ...
     @property

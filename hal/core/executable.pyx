@@ -34,8 +34,9 @@ cdef class Kernel:
     """An entry point, to pass to `dispatch`. It comes from an Executable or from `@hal.kernel`."""
 
     def __init__(self, str name, layout, *, device=None, function=0, native=0,
-                 workgroup_size=None, owner=None, bint generic=False):
-        """`function` and `native` are addresses that `owner` keeps valid.
+                 workgroup_size=None, owner=None, bint bounded=False, bint generic=False):
+        """`function` and `native` are addresses that `owner` keeps valid. `bounded` promises that
+        every item is short, whatever the arguments.
 
         A `generic` kernel has no code. Its `specialize(grid_ndim, types)` gives the Kernel for
         each kind of call; a type is (dtype, ndim, contiguous).
@@ -51,6 +52,7 @@ cdef class Kernel:
         self.layout = to_layout(layout)
         self.entry.function = <KernelFunction><uintptr_t>function
         self.entry.native = <void*><uintptr_t>native
+        self.entry.bounded = bounded
         self.owner = owner
         self.variants = {} if generic else None
         cdef Parameter* parameters = <Parameter*>PyMem_Calloc(len(self.layout) + 1,
@@ -121,7 +123,8 @@ cdef int lay_out(Kernel kernel, Parameter* parameters) except -1:
         ("bytes of constants", size, MOST_CONSTANT_BYTES),
     ):
         if count > limit:
-            raise OutOfRangeError(f"kernel {kernel.name!r} has {count} {what}; the limit is {limit}")
+            raise OutOfRangeError(
+                f"kernel {kernel.name!r} has {count} {what}; the limit is {limit}")
     kernel.constants_size = size
     kernel.texts.append(kernel.name.encode())
     kernel.label = <bytes>kernel.texts[kernel.parameter_count]

@@ -1,4 +1,5 @@
 foreach name : [
+  'dispatch',
   'memory',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/host')

@@ -7,6 +7,8 @@
 
 #define HAL_ABI_VERSION 1
 #define HAL_MESSAGE_SIZE 200
+/* A failure that Python sees as an IndexError. The value is one that no errno has. */
+#define HAL_BAD_INDEX 0x48414C01
 
 /* A whole dispatch. An axis that it does not use has an offset of 0 and a size of 1. */
 typedef struct hal_grid {

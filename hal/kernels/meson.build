@@ -1,4 +1,5 @@
 foreach name : [
+  'iree',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/kernels')
   py.install_sources(name + '.pyi', subdir: 'hal/kernels')
@@ -6,5 +7,8 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'native.py',
+  'elf.py',
+  'abi.py',
   subdir: 'hal/kernels',
 )

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 cdef extern from "hal_kernel.h" nogil:
     enum:
         MESSAGE_SIZE "HAL_MESSAGE_SIZE"
+        INDEX_STATUS "HAL_BAD_INDEX"
 
     ctypedef struct Grid "hal_grid":
         int64_t offset[3]

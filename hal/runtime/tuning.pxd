@@ -36,6 +36,14 @@ cdef enum:  # The memory pool
     # From this size on, asking whether a block's pages are resident costs little beside a fill.
     RESIDENCY_CHECK_BYTES = 4 << 20
 
+cdef enum:  # Dispatch
+    # A recorded dispatch that took less than this is called directly, without a clock ...
+    TINY_NANOSECONDS = 2000
+    # ... this many times before it is timed again. More takes longer to notice that it has grown.
+    UNTIMED_RUNS = 31
+    # Items faster than this are shared out in runs that keep vector loops whole and aligned.
+    CHEAP_ITEM_NANOSECONDS = 50
+
 cdef Atomic share_setting
 
 
