@@ -199,7 +199,7 @@ cdef int settle_and_run(Launch* launch) noexcept nogil:
     cdef const Operation* operation = <Operation*>launch.command.detail
     cdef const Dispatch* dispatch = launch.dispatch
     cdef const Region* late = regions_of(operation) + dispatch.binding_count
-    cdef long double constants[MOST_CONSTANT_BYTES // 8]
+    cdef long double constants[MOST_CONSTANT_BYTES >> 3]  # a type that aligns any other
     cdef uint32_t table[3]
     cdef uint64_t staged = 0
     cdef Grid grid
