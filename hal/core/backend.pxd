@@ -1,4 +1,7 @@
+from cpython.object cimport PyObject
+
 from hal.core.command cimport Command
+from hal.core.draft cimport Draft
 from hal.core.program cimport Program
 from hal.core.run cimport Pass, Run
 from hal.runtime.pool cimport Pool
@@ -26,3 +29,16 @@ cdef class Backend:
     # Sets `lowered` before each run, and returns what must live until the run is over.
     # `program` is None for a lone command, whose Pass holds until then too.
     cdef object lower(self, Program program, Pass* current)
+
+
+# Runs what is called for now on plain arrays. It is set once, at import, and is never closed.
+cdef Backend host
+
+cdef int require_operands_on(Backend device, const Draft* draft) except -1
+
+
+cdef inline int accept(Backend device, const Draft* draft) except -1:
+    """Refuse a command that `device` cannot run."""
+    if draft.off_host:
+        require_operands_on(device, draft)
+    return 0 if device.is_host else device.admit(&draft.command)

@@ -19,6 +19,7 @@ cdef int to_flags(object value, object kind, const char* name, int default) exce
 cdef int to_choice(object value, object kind, const char* name) except -1
 # Returns the time on the native clock at which `timeout` seconds have passed; None is never.
 cdef int64_t to_deadline(object timeout) except -1
+cdef str to_label(object label)
 
 
 cdef inline int64_t to_size(object value, const char* name) except -1:

@@ -3,7 +3,7 @@
 #     open_draft(&draft)
 #     try:
 #         draft_copy(&draft, ...)
-#         run_now(device, &draft)
+#         run_now(&draft)
 #     finally:
 #         close_draft(&draft)
 from cpython.object cimport PyObject
@@ -19,6 +19,7 @@ cdef enum:
 cdef struct Draft:
     Command command
     PyObject* device  # the Backend of a Buffer operand, a GPU's before a host's; borrowed, or NULL
+    bint off_host  # `device` is not the host
     bint has_slots
     int kept_count
     PyObject* kept[INLINE_KEPT]  # owned: what must outlive the command
@@ -39,6 +40,7 @@ cdef inline void open_draft(Draft* draft) noexcept:
     draft.command.detail = NULL
     draft.command.detail_size = 0
     draft.device = NULL
+    draft.off_host = False
     draft.has_slots = False
     draft.kept_count = 0
     draft.more_kept = NULL

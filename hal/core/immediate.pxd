@@ -6,8 +6,8 @@ from hal.core.run cimport Run
 
 
 # Runs a command now, after queued work that conflicts with its Buffers. It runs on the device of
-# its Buffers if it has any, else on `device`. A fault is raised as itself.
-cdef int run_now(Backend device, Draft* draft) except -1
+# its Buffers if it has any, else on the host. A fault is raised as itself.
+cdef int run_now(Draft* draft) except -1
 # Executes an opened run on this thread, answering Ctrl-C. The GIL is kept only if `cost` is brief;
 # an unknown cost is INT64_MAX. Leaves a fault in the run.
 cdef int execute_here(Backend device, Run* run, int64_t cost) except -1

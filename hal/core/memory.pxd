@@ -12,6 +12,7 @@ cdef class Memory:
     cdef int access_bits  # 0 in an object that no factory made, so that it refuses everything
     cdef int usage_bits
     cdef object device  # the Backend of a Buffer; None for adopted memory
+    cdef bint off_host  # that device is not the host
     cdef object owner  # keeps the bytes alive; None if this object does
 
 

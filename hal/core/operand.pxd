@@ -21,6 +21,7 @@ cdef struct Operand:
 
 cdef int describe_other(Draft* draft, Operand* operand, object value, const char* name,
                         int access, int usage) except -1
+cdef int refuse_memory(Memory memory, const char* name, int access, int usage) except -1
 # Sets a region to all of an operand. Untyped memory has items of one byte.
 cdef void cover(Region* region, const Operand* operand, int access) noexcept
 # Stores the strides that broadcast a typed operand to `shape`; false if it does not broadcast.
@@ -28,6 +29,14 @@ cdef bint broadcast_strides(const Operand* operand, int ndim, const int64_t* sha
                             int64_t* strides) noexcept
 # Refuses a destination in which two items share a byte.
 cdef int require_distinct_items(const Operand* operand, const char* name) except -1
+# Whether two layouts have a byte in common; true also if that is too hard to decide.
+cdef int share_bytes(object first, object second) except -1
+
+
+cdef inline int check_memory(Memory memory, const char* name, int access, int usage) except -1:
+    if access & ~memory.access_bits or not usage & memory.usage_bits:
+        return refuse_memory(memory, name, access, usage)
+    return 0
 
 
 cdef inline void describe_layout(Operand* operand, cnp.ndarray layout) noexcept:

@@ -1,11 +1,12 @@
 cimport cython
+cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.command cimport Command
 from hal.core.draft cimport Draft
 from hal.core.footprint cimport Footprint
-from hal.core.memory cimport BufferView
+from hal.core.memory cimport BufferView, Slot
 from hal.core.plan cimport Planned
 
 
@@ -31,6 +32,7 @@ cdef class Program:
     cdef object identity
     cdef int64_t cost
     cdef bint has_kernels
+    cdef bint has_temporaries
     cdef bint sealed
 
     cdef int64_t runs
@@ -40,10 +42,17 @@ cdef class Program:
 
     cdef int record(self, Draft* draft) except -1
     cdef int keep_alive(self, object operand) except -1
+    cdef void* copy_detail(self, const Command* command) except NULL
     cdef int append(self, const Command* command) except -1
     # Appends the commands of `source`, with its slot k at addresses[k].
     cdef int extend(self, Program source, const uint64_t* addresses) except -1
     # Adds a slot, or with a name of None a temporary.
     cdef BufferView add_slot(self, object name, tuple shape, object dtype)
+    cdef int seal(self, bint for_host) except -1
+    # The plan for one more run; None where running one by one is cheaper than making it.
+    cdef Planned plan_for_run(self, bint for_host)
     cdef Planned plan(self, bint tiled)
     cdef Footprint footprint(self)
+
+
+cdef int require_same_slot(Slot slot, tuple shape, cnp.dtype dtype) except -1

@@ -43,6 +43,7 @@ cdef struct Remark:
     Remark* next
     PyObject* reporter  # called with `flags`; kept alive with the command
     int flags
+    Raised raised  # with no reporter: an exception to drop
 
 
 cdef struct Run:
@@ -76,4 +77,6 @@ cdef void remark(Run* run, PyObject* reporter, int flags) noexcept nogil  # merg
 # With the GIL, once the run is over and while its commands are alive.
 cdef object take_fault(Run* run)  # the exception that the fault stands for, or None
 cdef str describe_fault(Run* run)  # names the command
+cdef list take_remarks(Run* run)  # as (reporter, flags)
 cdef int deliver_remarks(Run* run) except -1
+cdef object execution_error(str what, object cause)

@@ -1,0 +1,122 @@
+"""Collects what goes wrong in a run, and turns it into exceptions."""
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdio cimport snprintf
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset, strlen
+
+from hal.core.command cimport name_of
+from hal.native.sync cimport store_relaxed
+from hal.runtime.interpreter cimport adopt_raised
+from hal.runtime.lock cimport lock, unlock
+
+from hal.core.errors import ExecutionError, OutOfRangeError, ResourceExhaustedError
+
+cdef dict ERRORS = {
+    BAD_INDEX: OutOfRangeError,
+    OUT_OF_MEMORY: ResourceExhaustedError,
+    BAD_NUMBER: FloatingPointError,
+    FAILED: ExecutionError,
+}
+
+
+cdef void open_run(Run* run, const Pass* passes, int64_t pass_count, int64_t total) noexcept nogil:
+    memset(&run.context, 0, sizeof(run.context))
+    run.passes = passes
+    run.pass_count = pass_count
+    run.total = total
+    store_relaxed(&run.failed_at, INT64_MAX)
+    store_relaxed(&run.lock.state, 0)
+    run.fault.kind = NO_FAULT
+    run.fault.raised.parts[0] = NULL
+    run.remarks = NULL
+
+
+cdef int fail_command(Run* run, const Pass* current, const Command* command, FaultKind kind,
+                      const char* message) noexcept nogil:
+    cdef int64_t index = command - current.commands
+    lock(&run.lock)
+    if index < load_relaxed(&run.failed_at):
+        store_relaxed(&run.failed_at, index)
+        run.fault.kind = kind
+        run.fault.index = index
+        run.fault.command = command
+        snprintf(run.fault.message, MESSAGE_SIZE, "%s", message)
+    unlock(&run.lock)
+    return 1
+
+
+cdef Remark* add_remark(Run* run, PyObject* reporter) noexcept nogil:
+    cdef Remark* added = <Remark*>malloc(sizeof(Remark))
+    if added != NULL:
+        added.next, added.reporter, added.flags = run.remarks, reporter, 0
+        added.raised.parts[0] = NULL
+        run.remarks = added
+    return added
+
+
+cdef int fail_with_raised(Run* run, const Pass* current, const Command* command,
+                          Raised* raised) noexcept nogil:
+    cdef Remark* surplus
+    fail_command(run, current, command, RAISED, "")
+    lock(&run.lock)
+    if run.fault.command == command and run.fault.kind == RAISED:
+        run.fault.raised, raised[0] = raised[0], run.fault.raised
+    if raised.parts[0] != NULL:  # only Python can drop the exception that lost
+        surplus = add_remark(run, NULL)
+        if surplus != NULL:
+            surplus.raised = raised[0]
+    unlock(&run.lock)
+    return 1
+
+
+cdef void remark(Run* run, PyObject* reporter, int flags) noexcept nogil:
+    lock(&run.lock)
+    cdef Remark* found = run.remarks
+    while found != NULL and found.reporter != reporter:
+        found = found.next
+    if found == NULL:
+        found = add_remark(run, reporter)
+    if found != NULL:
+        found.flags |= flags
+    unlock(&run.lock)
+
+
+cdef str to_text(const char* text):
+    return PyUnicode_DecodeUTF8(<char*>text, strlen(text), "replace")
+
+
+cdef object take_fault(Run* run):
+    raised = adopt_raised(&run.fault.raised)
+    if run.fault.kind == NO_FAULT or run.fault.kind == RAISED:
+        return raised
+    return ERRORS[run.fault.kind](to_text(run.fault.message))
+
+
+cdef str describe_fault(Run* run):
+    return f"command {run.fault.index} ({to_text(name_of(run.fault.command))})"
+
+
+cdef list take_remarks(Run* run):
+    cdef Remark* taken
+    cdef list remarks = []
+    while run.remarks != NULL:
+        taken = run.remarks
+        run.remarks = taken.next
+        adopt_raised(&taken.raised)
+        if taken.reporter != NULL:
+            remarks.append((<object>taken.reporter, taken.flags))
+        free(taken)
+    return remarks[::-1]
+
+
+cdef int deliver_remarks(Run* run) except -1:
+    if run.remarks != NULL:
+        for reporter, flags in take_remarks(run):
+            reporter(flags)
+    return 0
+
+
+cdef object execution_error(str what, object cause):
+    error = ExecutionError(f"{what} failed: {type(cause).__name__}: {cause}")
+    error.__cause__ = cause
+    return error
