@@ -1,4 +1,5 @@
 foreach name : [
+  'immediate',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal')
   py.install_sources(name + '.pyi', subdir: 'hal')
@@ -6,6 +7,7 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'devices.py',
   'py.typed',
   subdir: 'hal',
 )

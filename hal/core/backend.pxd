@@ -14,7 +14,8 @@ ctypedef void (*Execute)(void* state, Run* run) noexcept nogil
 
 # What core needs of a device.
 cdef class Backend:
-    cdef Pool* pool  # owned; its threads call `execute` for queued work
+    cdef Pool* pool  # its threads call `execute` for queued work
+    cdef bint shares_pool  # with `host`, which outlives it
     cdef Execute execute
     cdef void* state
     cdef bint is_host  # it works on host addresses in place
@@ -22,6 +23,7 @@ cdef class Backend:
     cdef object __weakref__
 
     cdef int start(self, Execute execute, void* state, int threads) except -1
+    cdef int start_as_host(self) except -1
     cdef int require_open(self) except -1
     # The next two are called only where is_host is false.
     # Refuses a command that this device cannot run, when it is recorded, queued or run.

@@ -8,7 +8,7 @@ cdef class Backend:
     """Executes commands."""
 
     def __dealloc__(self):
-        if self.pool != NULL:
+        if self.pool != NULL and not self.shares_pool:
             pool_release(self.pool)
 
     cdef int start(self, Execute execute, void* state, int threads) except -1:
@@ -19,6 +19,13 @@ cdef class Backend:
         self.pool = pool_new(threads)
         if self.pool == NULL:
             raise ResourceExhaustedError("no memory for a thread pool")
+        return 0
+
+    cdef int start_as_host(self) except -1:
+        if self.pool != NULL:
+            raise FailedPreconditionError("the device has already been opened")
+        self.execute, self.state, self.pool = host.execute, host.state, host.pool
+        self.shares_pool = True
         return 0
 
     cdef int require_open(self) except -1:

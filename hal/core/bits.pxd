@@ -17,3 +17,6 @@ cdef enum:  # BufferUsage
     FOR_MAPPING = 4
     FOR_DISPATCH = 8
     ANY_USAGE = 15
+
+cdef enum:
+    POISON = 0xCD  # what HAL_DEBUG=1 writes over discarded bytes

@@ -3,6 +3,7 @@ from hal.core.backend cimport Backend
 
 cdef class Device(Backend):
     cdef readonly str name
+    cdef readonly object allocator
 
     # Called once by close(), after the device's queued work has ended.
     cdef int shut_down(self) except -1

@@ -17,6 +17,10 @@ class PermissionDeniedError(HalError, ValueError):
     """Memory is read-only, or lacks a memory type, access or usage that the call needs."""
 
 
+class ReadOnlyExportError(PermissionDeniedError, BufferError):
+    """The buffer protocol, which wants a BufferError, asked to write to read-only memory."""
+
+
 class FailedPreconditionError(HalError, RuntimeError):
     """An object is in the wrong state for the call."""
 

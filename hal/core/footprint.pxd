@@ -16,6 +16,7 @@ cdef class Footprint:
 
 cdef Footprint footprint_of(const Command* commands, int64_t count)
 cdef Footprint footprint_of_accesses(const Access* accesses, int64_t count)
+cdef Footprint union_of(list pieces)
 # Whether a write among them overlaps any other. Sorts them.
 cdef bint conflict_among(Access* accesses, int64_t count) noexcept
 

@@ -108,3 +108,14 @@ cdef bint conflict_among(Access* accesses, int64_t count) noexcept:
         if accesses[index].writes:
             written_to = max(written_to, accesses[index].end)
     return False
+
+
+cdef Footprint union_of(list pieces):
+    if len(pieces) == 1:
+        return pieces[0]
+    cdef Footprint piece, footprint = Footprint.__new__(Footprint)
+    cdef int64_t capacity = 0
+    for piece in pieces:
+        capacity = add(footprint, capacity, piece.accesses, piece.count)
+    merge(footprint)
+    return footprint

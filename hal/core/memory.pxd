@@ -1,6 +1,7 @@
 # The kinds of operand that hal defines, as far as validation needs to know them.
 cimport cython
 cimport numpy as cnp
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 
@@ -20,6 +21,7 @@ cdef class Memory:
 @cython.final
 cdef class Slot:
     cdef object name  # None for a temporary
+    cdef bytes label  # how messages name its binding
     cdef object recording  # identifies the recording that it belongs to
     cdef int64_t index
     cdef tuple shape
@@ -48,3 +50,25 @@ cdef BufferView new_view(object source, uint64_t address, cnp.dtype dtype, tuple
 cdef cnp.dtype to_dtype(object dtype)  # refuses dtypes that hold pointers
 cdef tuple to_shape(object shape)
 cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1
+# Returns what must be kept for the bytes of a described operand to stay where they are.
+cdef object hold(object operand)
+
+
+cdef inline PyObject* owner_of(object operand) noexcept:
+    """Return, borrowed, the last object in the chain of views behind an operand."""
+    cdef PyObject* owner = <PyObject*>operand
+    cdef PyObject* base
+    while True:
+        if cnp.PyArray_Check(<object>owner):
+            base = cnp.PyArray_BASE(<cnp.ndarray>owner)
+            if base == NULL or cnp.PyArray_CHKFLAGS(<cnp.ndarray>owner, cnp.NPY_ARRAY_OWNDATA):
+                return owner
+        elif isinstance(<object>owner, Memory):
+            base = <PyObject*>(<Memory>owner).owner
+            if base == <PyObject*>None:
+                return owner
+        elif isinstance(<object>owner, BufferView):
+            base = <PyObject*>(<BufferView>owner).source
+        else:
+            return owner
+        owner = base

@@ -6,6 +6,8 @@ from libc.stdint cimport INT64_MAX
 from hal.core.checks cimport refuse_range, to_size
 from hal.core.command cimport MOST_DIMENSIONS
 
+from mmap import mmap
+
 import numpy as np
 
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
@@ -174,3 +176,9 @@ cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1:
     if size > INT64_MAX:
         raise OutOfRangeError(f"shape {shape} of {dtype} needs {size} bytes, past 2**63 - 1")
     return size
+
+
+cdef object hold(object operand):
+    owner = <object>owner_of(operand)
+    # np.ndarray(buffer=...) and np.memmap hold these, but no export that would stop a resize.
+    return memoryview(owner) if isinstance(owner, (bytearray, mmap)) else owner

@@ -11,7 +11,7 @@ from hal.core.command cimport (
 )
 from hal.core.draft cimport kept_by
 from hal.core.footprint cimport footprint_of
-from hal.core.memory cimport Memory, new_view, Revocable, size_of, to_dtype
+from hal.core.memory cimport hold, new_view, owner_of, Revocable, size_of, to_dtype
 from hal.core.plan cimport make_plan
 from hal.native.sync cimport scatter
 from hal.runtime.tuning cimport COMMAND_COST
@@ -62,27 +62,14 @@ cdef class Program:
 
     cdef int keep_alive(self, object operand) except -1:
         """Keep what owns the operand's bytes, so that its many views and subspans cost nothing."""
-        cdef PyObject* owner = <PyObject*>operand
-        cdef PyObject* base
-        while True:
-            if cnp.PyArray_CheckExact(<object>owner):
-                base = cnp.PyArray_BASE(<cnp.ndarray>owner)
-                if base == NULL or cnp.PyArray_CHKFLAGS(<cnp.ndarray>owner, cnp.NPY_ARRAY_OWNDATA):
-                    break
-            elif isinstance(<object>owner, Memory):
-                base = <PyObject*>(<Memory>owner).owner
-                if base == <PyObject*>None:
-                    break
-            elif isinstance(<object>owner, BufferView):
-                base = <PyObject*>(<BufferView>owner).source
-            else:
-                break
-            owner = base
+        cdef PyObject* owner = owner_of(operand)
         cdef PyObject** recent = &self.recently_kept[scatter(<uint64_t>owner) >> 2]
         if recent[0] != owner:
-            if isinstance(<object>owner, Revocable) and <uint64_t>owner not in self.kept:
-                self.revocables.append(<object>owner)
-            self.kept[<uint64_t>owner] = <object>owner
+            key = <object><uint64_t>owner
+            if key not in self.kept:
+                self.kept[key] = hold(operand)
+                if isinstance(<object>owner, Revocable):
+                    self.revocables.append(<object>owner)
             recent[0] = owner
         return 0
 
@@ -115,11 +102,16 @@ cdef class Program:
         self.has_kernels |= not is_transfer(command)
         return 0
 
-    cdef int extend(self, Program source, const uint64_t* addresses) except -1:
+    cdef int extend(self, Program source, uint64_t* addresses) except -1:
         cdef Command* command
         cdef Region* region
         cdef int64_t index
         cdef int operand
+        cdef Slot slot, own
+        for slot in source.slots:
+            if slot.name is None:
+                own = self.add_slot(None, slot.shape, slot.dtype).source
+                addresses[slot.index] = slot_address(own.index)
         with cython.critical_section(self):
             self.keep_alive(source)
             self.revocables += source.revocables
@@ -141,6 +133,8 @@ cdef class Program:
         cdef Slot slot = Slot.__new__(Slot)
         slot.name, slot.recording, slot.shape = name, self.identity, shape
         slot.dtype = to_dtype(dtype)
+        if name is not None:
+            slot.label = f"the binding of slot {name!r}".encode()
         slot.size = size_of(shape, slot.dtype)
         if slot.size >> SLOT_SHIFT:
             refuse_range("the size of a slot", slot.size, (<int64_t>1 << SLOT_SHIFT) - 1)

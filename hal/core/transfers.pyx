@@ -5,7 +5,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, READ, WRITE
+from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, POISON, READ, WRITE
 from hal.core.checks cimport (
     debugging, PyLong_AsLongLongAndOverflow, resolve_length, to_length, to_size, WHOLE,
 )
@@ -14,6 +14,7 @@ from hal.core.command cimport (
     strides_of, UPDATE,
 )
 from hal.core.draft cimport close_draft, open_draft, reserve_detail, reserve_operation
+from hal.core.foreign cimport storable_value
 from hal.core.immediate cimport run_now
 from hal.core.operand cimport (
     broadcast_strides, cover, describe, Operand, require_distinct_items,
@@ -32,7 +33,6 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     LARGEST_INLINE_UPDATE = 4096  # larger data is captured in an array, which is not moved again
-    POISON = 0xCD
 
 cdef object ZERO = 0
 
@@ -302,6 +302,8 @@ cdef int fill_typed(Draft* draft, const Operand* dst, object value, int64_t offs
     cdef int64_t itemsize = itemsize_of(dst)
     cdef char* item
     cdef cnp.ndarray converted
+    if not cnp.PyArray_ISNUMBER(<cnp.ndarray>dst.layout) or not cnp.PyArray_IsAnyScalar(value):
+        value = storable_value(value, (<cnp.ndarray>dst.layout).descr)
     if cnp.PyArray_IsAnyScalar(value):
         item = reserve_fill(draft, dst, offset, length, itemsize)
         memset(item, 0, itemsize)  # padding

@@ -1,5 +1,7 @@
 foreach name : [
   'dispatch',
+  'device',
+  'processor',
   'memory',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/host')

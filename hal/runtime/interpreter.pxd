@@ -23,3 +23,5 @@ cdef void drop_thread_state() noexcept nogil
 
 # Refuses all later entries and waits for the threads inside to leave. Call it without the GIL.
 cdef bint close_python(int64_t deadline) noexcept nogil
+
+cdef bint is_main_thread() noexcept nogil  # the one that runs signal handlers

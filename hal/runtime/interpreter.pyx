@@ -1,7 +1,11 @@
 """How threads that Python did not start may deal with it."""
+from libc.stdint cimport uint64_t
+
 from hal.native.sync cimport (
-    add_seq, Atomic, load_seq, now, pthread_atfork, sleep_while, store_seq, wake,
+    add_seq, Atomic, load_seq, now, pthread_atfork, sleep_while, store_seq, this_thread, wake,
 )
+
+import threading
 
 
 cdef extern from "python_state.h" nogil:
@@ -23,6 +27,8 @@ cdef extern from *:
 # Sequentially consistent: either the closer sees an entry, or the entrant sees `closed`.
 cdef Atomic entries
 cdef Atomic closed
+
+cdef uint64_t main_thread = threading.main_thread().ident
 
 
 cdef bint enter_python() noexcept nogil:
@@ -92,7 +98,13 @@ cdef object adopt_raised(Raised* raised):
         return error
 
 
+cdef bint is_main_thread() noexcept nogil:
+    return this_thread() == main_thread
+
+
 cdef void forget_other_threads() noexcept nogil:
+    global main_thread
+    main_thread = this_thread()
     store_seq(&entries, entries_here)
 
 

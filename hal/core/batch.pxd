@@ -1,0 +1,29 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from hal.core.backend cimport Backend
+from hal.core.command cimport Command
+from hal.core.draft cimport Draft
+from hal.core.footprint cimport Footprint
+from hal.core.run cimport Pass
+
+
+# All that one run or submission executes, checked and kept alive.
+@cython.final
+cdef class Batch:
+    cdef Pass* passes
+    cdef int64_t pass_count
+    cdef int64_t total
+    cdef int64_t cost  # INT64_MAX if it has a kernel
+    cdef Pass only  # `passes` points here if there is one
+    cdef Command lone  # with a detail of its own
+    cdef list parts  # the Program or Bound of each pass; None for a lone command
+    cdef list kept
+    cdef Footprint known_footprint
+
+    cdef Footprint footprint(self)
+
+
+cdef Batch batch_of_programs(Backend device, list programs, object bindings, int64_t repeat)
+cdef Batch batch_of_draft(Backend device, Draft* draft)
+cdef int require_unmapped(Batch batch) except -1

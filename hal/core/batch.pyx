@@ -1,0 +1,136 @@
+"""Gathers programs and bindings, or a lone command, into the passes that a back end executes."""
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport INT64_MAX
+from libc.string cimport memcpy
+
+from hal.core.bindings cimport bind, Bound
+from hal.core.command cimport Access, is_transfer
+from hal.core.draft cimport kept_by
+from hal.core.footprint cimport footprint_of, footprint_of_accesses, union_of
+from hal.core.mapping cimport scoped_ranges
+from hal.core.memory cimport hold, Revocable
+from hal.core.plan cimport Planned
+from hal.core.program cimport Program
+from hal.runtime.tuning cimport COMMAND_COST
+
+from collections.abc import Mapping
+
+from hal.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+
+
+@cython.final
+cdef class Batch:
+    """What one run or submission executes."""
+
+    def __dealloc__(self):
+        if self.passes != &self.only:
+            PyMem_Free(self.passes)
+        PyMem_Free(self.lone.detail)
+
+    cdef Footprint footprint(self):
+        if self.known_footprint is not None:
+            return self.known_footprint
+        if self.parts is None:
+            self.known_footprint = footprint_of(&self.lone, 1)
+            return self.known_footprint
+        cdef list pieces = []
+        for part in self.parts:
+            if isinstance(part, Bound):
+                pieces.append(footprint_of_accesses((<Bound>part).accesses,
+                                                    (<Bound>part).access_count))
+                part = (<Bound>part).program
+            pieces.append((<Program>part).footprint())
+        self.known_footprint = union_of(pieces)
+        return self.known_footprint
+
+
+cdef list to_binding_sets(object bindings, list programs):
+    cdef list sets = []
+    for each in bindings if isinstance(bindings, (list, tuple)) else (bindings,):
+        if not isinstance(each, (dict, Mapping)):
+            raise TypeError("bindings must be a dict of operands by slot name, or a list of them, "
+                            f"not {type(each).__name__}")
+        sets.append(dict(each))
+        for name in <dict>sets[-1]:
+            for program in programs:
+                if name in (<Program>program).named_slots:
+                    break
+            else:
+                raise InvalidArgumentError(f"bindings has {name!r}, but no slot has that name")
+    if not sets:
+        raise InvalidArgumentError("bindings is an empty list")
+    return sets
+
+
+cdef int add_pass(Batch batch, Backend device, Program program, dict bindings) except -1:
+    cdef Pass* added = batch.passes + len(batch.parts)
+    cdef Bound bound
+    for revocable in program.revocables:
+        (<Revocable>revocable).check()
+    added[0] = Pass(NULL, 0, NULL, NULL, 0, NULL)
+    if program.slots:
+        bound = bind(device, program, {} if bindings is None else bindings)
+        program = bound.program
+        added.slots, added.slot_count = bound.addresses, len(program.slots)
+        batch.parts.append(bound)
+    else:
+        batch.parts.append(program)
+    added.commands, added.count = program.commands, program.count
+    cdef Planned planned = program.plan_for_run(device.is_host)
+    if planned is not None:
+        added.plan = &planned.plan
+    if not device.is_host:
+        batch.kept.append(device.lower(program, added))
+    batch.cost = INT64_MAX if program.has_kernels else max(batch.cost, program.cost)
+    return 0
+
+
+cdef Batch batch_of_programs(Backend device, list programs, object bindings, int64_t repeat):
+    cdef Batch batch = Batch.__new__(Batch)
+    cdef list sets = [None] if bindings is None else to_binding_sets(bindings, programs)
+    cdef int64_t count = len(programs)
+    if count > 1 and repeat > INT64_MAX // count:
+        raise OutOfRangeError(f"repeat is {repeat}, but the limit is {INT64_MAX // count}")
+    batch.total = repeat * count
+    batch.pass_count = len(sets) * count
+    batch.passes = (&batch.only if batch.pass_count <= 1
+                    else <Pass*>PyMem_Malloc(batch.pass_count * sizeof(Pass)))
+    if batch.passes == NULL:
+        raise MemoryError()
+    batch.parts = []
+    if not device.is_host:
+        batch.kept = []
+    for each in sets:
+        for program in programs:
+            add_pass(batch, device, program, each)
+    cdef double cost = (<double>batch.cost + COMMAND_COST) * batch.total
+    batch.cost = <int64_t>cost if cost < 1e18 else INT64_MAX
+    return batch
+
+
+cdef Batch batch_of_draft(Backend device, Draft* draft):
+    cdef Batch batch = Batch.__new__(Batch)
+    batch.lone = draft.command
+    if draft.command.detail != NULL:
+        batch.lone.detail = PyMem_Malloc(draft.command.detail_size)
+        if batch.lone.detail == NULL:
+            raise MemoryError()
+        memcpy(batch.lone.detail, draft.command.detail, draft.command.detail_size)
+    batch.only = Pass(&batch.lone, 1, NULL, NULL, 0, NULL)
+    batch.passes, batch.pass_count, batch.total = &batch.only, 1, 1
+    batch.cost = draft.command.length if is_transfer(&draft.command) else INT64_MAX
+    batch.kept = [hold(operand) for operand in kept_by(draft)]
+    if not device.is_host:
+        batch.kept.append(device.lower(None, &batch.only))
+    return batch
+
+
+cdef int require_unmapped(Batch batch) except -1:
+    cdef Access mapped
+    if scoped_ranges:
+        for mapped.start, mapped.end, mapped.writes in list(scoped_ranges.values()):
+            if batch.footprint().conflicts_with(&mapped):
+                raise FailedPreconditionError(
+                    f"the work conflicts with an open SCOPED mapping of {mapped.end - mapped.start} "
+                    "bytes: unmap it first, or map it PERSISTENT")
+    return 0

@@ -1,0 +1,23 @@
+cimport cython
+
+from hal.core.backend cimport Backend
+from hal.core.batch cimport Batch
+from hal.core.program cimport Program
+
+
+@cython.final
+cdef class CommandBuffer:
+    cdef readonly Backend device
+    cdef readonly object mode
+    cdef readonly str label
+    cdef int category_bits
+    cdef bint one_shot
+    # Its critical section guards these. With no program it is initial; with a sealed one, ready.
+    cdef Program program
+    cdef set signalled  # the command events that are set at this point of the recording
+    cdef object __weakref__
+
+
+cdef CommandBuffer new_command_buffer(Backend device, object mode, object categories, object label)
+# Checks everything about running these command buffers, and then uses up the one-shot ones.
+cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat)

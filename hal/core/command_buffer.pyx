@@ -1,0 +1,330 @@
+"""CommandBuffer: validate and plan once, run many times."""
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int64_t, uint64_t
+
+from hal.core.backend cimport accept
+from hal.core.barriers cimport check_stage, draft_barrier
+from hal.core.batch cimport batch_of_programs, require_unmapped
+from hal.core.checks cimport to_choice, to_flags, to_label, to_size
+from hal.core.command cimport BARRIER, Command, is_transfer, NOTHING, slot_address
+from hal.core.dispatch cimport draft_dispatch
+from hal.core.draft cimport close_draft, Draft, open_draft
+from hal.core.immediate cimport execute_here
+from hal.core.memory cimport Slot, to_shape
+from hal.core.program cimport require_same_slot
+from hal.core.run cimport (
+    deliver_remarks, describe_fault, execution_error, has_failed, open_run, Run, take_fault,
+)
+from hal.core.transfers cimport draft_copy, draft_discard, draft_fill, draft_update
+
+from weakref import ref
+
+from hal.core.errors import FailedPreconditionError, InvalidArgumentError
+from hal.core.flags import CommandBufferMode, CommandCategory, ExecutionStage
+
+cdef enum:  # CommandCategory
+    TRANSFERS = 1
+    KERNELS = 2
+
+
+@cython.final
+cdef class CommandEvent:
+    """Orders commands within one command buffer. Get one from `CommandBuffer.event`."""
+    cdef object owner  # a weak reference to the command buffer
+
+    def __init__(self):
+        raise TypeError("command events come from CommandBuffer.event")
+
+
+@cython.final
+cdef class CommandBuffer:
+    """A recording of commands. Get one from `Device.command_buffer`.
+
+    Record between `begin` and `end`, or inside `with`. The result of a run is always that of
+    running the commands one by one, in recorded order.
+    """
+
+    def __cinit__(self, key=None):
+        if key is not Program:
+            raise TypeError("command buffers come from Device.command_buffer")
+
+    @property
+    def categories(self):
+        """The kinds of command that it accepts."""
+        return CommandCategory(self.category_bits)
+
+    def __len__(self):
+        cdef Program program = current_program(self)
+        return 0 if program is None else program.count
+
+    def __repr__(self):
+        name = "" if self.label is None else f" {self.label!r}"
+        return f"<hal.CommandBuffer{name}, {state_of(current_program(self))}, {len(self)} commands>"
+
+    def __enter__(self):
+        self.begin()
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        if kind is None:
+            self.end()
+        else:
+            replace_program(self, current_program(self), None)
+
+    def begin(self):
+        """Start a new recording. Runs of the previous one are not disturbed."""
+        cdef Program previous = current_program(self)
+        self.device.require_open()
+        if (previous is not None and not previous.sealed
+                or not replace_program(self, previous, Program.__new__(Program))):
+            raise FailedPreconditionError("the command buffer is already recording")
+
+    def end(self):
+        """Finish the recording and plan it."""
+        recording(self).seal(self.device.is_host)
+
+    def fill(self, dst, pattern, offset=0, length=None):
+        """Record `hal.fill`."""
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_fill(&draft, dst, pattern, offset, length)
+            record(self, program, &draft)
+        finally:
+            close_draft(&draft)
+
+    def copy(self, dst, src, dst_offset=0, src_offset=0, length=None):
+        """Record `hal.copy`. `src` is read each time the command runs."""
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_copy(&draft, dst, src, dst_offset, src_offset, length)
+            record(self, program, &draft)
+        finally:
+            close_draft(&draft)
+
+    def update(self, dst, data, offset=0):
+        """Record a copy of `data` as it is now."""
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_update(&draft, dst, data, offset)
+            record(self, program, &draft)
+        finally:
+            close_draft(&draft)
+
+    def dispatch(self, kernel, grid, *args, offset=None, workgroup_size=None):
+        """Record `hal.dispatch`."""
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_dispatch(&draft, kernel, grid, args, offset, workgroup_size)
+            record(self, program, &draft)
+        finally:
+            close_draft(&draft)
+
+    def discard(self, dst, offset=0, length=None):
+        """Record that the contents of a range are no longer needed."""
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_discard(&draft, dst, offset, length)
+            accept(self.device, &draft)
+            program.record(&draft)
+        finally:
+            close_draft(&draft)
+
+    def barrier(self, source_stage=ExecutionStage.ALL, target_stage=ExecutionStage.ALL,
+                memory_barriers=(), buffer_barriers=()):
+        """Hold later commands until earlier ones end. Only undeclared effects of kernels need it.
+
+        A memory barrier is `(source_scope, target_scope)`, and a buffer barrier is
+        `(source_scope, target_scope, buffer[, offset[, length]])`.
+        """
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_barrier(&draft, source_stage, target_stage, memory_barriers, buffer_barriers)
+            accept(self.device, &draft)
+            program.record(&draft)
+        finally:
+            close_draft(&draft)
+
+    def event(self):
+        """Return a new command event, for use in this command buffer."""
+        cdef CommandEvent event = CommandEvent.__new__(CommandEvent)
+        event.owner = ref(self)
+        return event
+
+    def signal_event(self, event, stage=ExecutionStage.ALL):
+        """Set `event` once the commands so far have ended."""
+        mark_event(self, event, stage).add(event)
+
+    def reset_event(self, event, stage=ExecutionStage.ALL):
+        """Clear `event`."""
+        mark_event(self, event, stage).discard(event)
+
+    def wait_events(self, events, source_stage=ExecutionStage.ALL, target_stage=ExecutionStage.ALL,
+                    memory_barriers=(), buffer_barriers=()):
+        """Hold later commands until `events` are set. Earlier commands must have signalled them."""
+        recording(self)
+        for event in (events,) if isinstance(events, CommandEvent) else events:
+            require_own_event(self, event)
+            if event not in self.signalled:
+                raise FailedPreconditionError(
+                    "no earlier command has signalled this event, so the wait would never end")
+        self.barrier(source_stage, target_stage, memory_barriers, buffer_barriers)
+
+    def slot(self, name, shape, dtype):
+        """Return an operand that each run supplies in `bindings`; with shape `()`, a scalar."""
+        if not isinstance(name, str):
+            raise TypeError(f"a slot's name must be a str, not {type(name).__name__}")
+        return recording(self).add_slot(to_label(name), to_shape(shape), dtype)
+
+    def run(self, bindings=None, repeat=1):
+        """Run the commands `repeat` times, and return when they are done.
+
+        `bindings` is a dict of operands by slot name, or a list of dicts to take in turn.
+        """
+        cdef Run run
+        cdef Batch batch = take_batch(self.device, (self,), bindings, repeat)
+        open_run(&run, batch.passes, batch.pass_count, batch.total)
+        execute_here(self.device, &run, batch.cost)
+        error = execution_error(describe_fault(&run), take_fault(&run)) if has_failed(&run) else None
+        deliver_remarks(&run)
+        if error is not None:
+            raise error
+
+    def replay(self, CommandBuffer other):
+        """Append these commands to `other`, which is recording. Slots merge by name."""
+        cdef Program source = ready(self), target = recording(other)
+        cdef int64_t index
+        cdef Slot slot
+        if other.device is not self.device and not (other.device.is_host and self.device.is_host):
+            raise InvalidArgumentError(f"{self!r} is for {self.device!r}, not {other.device!r}")
+        for index in range(source.count):
+            if source.commands[index].kind not in (BARRIER, NOTHING):
+                require_category(other, source.commands + index)
+        for slot in source.named_slots.values():
+            if slot.name in target.named_slots:
+                require_same_slot(target.named_slots[slot.name], slot.shape, slot.dtype)
+        cdef uint64_t* addresses = <uint64_t*>PyMem_Calloc(len(source.slots) + 1, sizeof(uint64_t))
+        if addresses == NULL:
+            raise MemoryError()
+        try:
+            for slot in source.named_slots.values():
+                merged = target.add_slot(slot.name, slot.shape, slot.dtype).source
+                addresses[slot.index] = slot_address((<Slot>merged).index)
+            target.extend(source, addresses)
+        finally:
+            PyMem_Free(addresses)
+
+
+cdef CommandBuffer new_command_buffer(Backend device, object mode, object categories, object label):
+    cdef CommandBuffer created = CommandBuffer.__new__(CommandBuffer, Program)
+    device.require_open()
+    created.device = device
+    created.one_shot = to_choice(mode, CommandBufferMode, "mode")
+    created.category_bits = to_flags(categories, CommandCategory, "categories", TRANSFERS | KERNELS)
+    created.mode = mode
+    created.label = to_label(label)
+    return created
+
+
+cdef inline Program current_program(CommandBuffer commands):
+    with cython.critical_section(commands):
+        return commands.program
+
+
+cdef bint replace_program(CommandBuffer commands, Program expected, Program program) except -1:
+    cdef set signalled = set()
+    with cython.critical_section(commands):
+        if commands.program is not expected:
+            return False
+        commands.program, commands.signalled = program, signalled
+    return True
+
+
+cdef str state_of(Program program):
+    return "initial" if program is None else "ready" if program.sealed else "recording"
+
+
+cdef inline Program recording(CommandBuffer commands):
+    cdef Program program = current_program(commands)
+    if program is None or program.sealed:
+        raise FailedPreconditionError(
+            f"the command buffer is {state_of(program)}, not recording: call begin(), or use `with`")
+    return program
+
+
+cdef Program ready(CommandBuffer commands):
+    cdef Program program = current_program(commands)
+    if program is None or not program.sealed:
+        raise FailedPreconditionError(
+            f"the command buffer is {state_of(program)}, not ready: " + (
+                "call end() first" if program is not None
+                else "a ONE_SHOT recording runs once" if commands.one_shot else "record it first"))
+    return program
+
+
+cdef inline int require_category(CommandBuffer commands, const Command* command) except -1:
+    cdef int category = TRANSFERS if is_transfer(command) else KERNELS
+    if not commands.category_bits & category:
+        raise FailedPreconditionError(f"this is a {CommandCategory(category).name} command, but the "
+                                      f"command buffer's categories are {commands.categories.name}")
+    return 0
+
+
+cdef inline int record(CommandBuffer commands, Program program, Draft* draft) except -1:
+    require_category(commands, &draft.command)
+    accept(commands.device, draft)
+    return program.record(draft)
+
+
+cdef int require_own_event(CommandBuffer commands, object event) except -1:
+    if not isinstance(event, CommandEvent):
+        raise TypeError(f"expected an event from CommandBuffer.event, not {type(event).__name__}")
+    if (<CommandEvent>event).owner != ref(commands):
+        raise InvalidArgumentError("the event belongs to another command buffer: "
+                                   "use a semaphore between command buffers")
+    return 0
+
+
+cdef set mark_event(CommandBuffer commands, object event, object stage):
+    cdef Program program = recording(commands)
+    cdef Draft draft
+    require_own_event(commands, event)
+    check_stage(stage, "stage")
+    open_draft(&draft)
+    draft.command = Command(NOTHING, 0, 0, 0, 0, NULL)
+    program.record(&draft)
+    return commands.signalled
+
+
+cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat):
+    cdef CommandBuffer commands
+    cdef int64_t times = to_size(repeat, "repeat")
+    cdef list programs = []
+    device.require_open()
+    for each in command_buffers:
+        if not isinstance(each, CommandBuffer):
+            raise TypeError(f"expected a hal.CommandBuffer, not {type(each).__name__}")
+        commands = <CommandBuffer>each
+        if commands.device is not device and not (device.is_host and commands.device.is_host):
+            raise InvalidArgumentError(f"{commands!r} is for {commands.device!r}, not {device!r}")
+        programs.append(ready(commands))
+        if commands.one_shot and (times > 1 or command_buffers.count(commands) > 1):
+            raise FailedPreconditionError("a ONE_SHOT recording runs once")
+    cdef Batch batch = batch_of_programs(device, programs, bindings, times)
+    require_unmapped(batch)
+    for commands, program in zip(command_buffers, programs):
+        if commands.one_shot and not replace_program(commands, program, None):
+            raise FailedPreconditionError("a ONE_SHOT recording runs once")
+    return batch

@@ -1,0 +1,81 @@
+"""Runs commands on the calling thread."""
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport INT64_MAX
+
+from hal.core.backend cimport accept, host
+from hal.core.brief cimport is_brief, run_in_place, runs_in_place
+from hal.core.command cimport DISPATCH
+from hal.core.run cimport deliver_remarks, has_failed, open_run, Pass, take_fault, take_remarks
+from hal.native.sync cimport load_relaxed, this_thread
+from hal.runtime.interpreter cimport is_main_thread
+from hal.runtime.pool cimport Context, Pool, pool_new
+
+from hal.core.errors import InvalidArgumentError
+
+# Whoever holds the GIL must not wait for a worker, which a foreign loop may send after it.
+cdef Pool* no_helpers = pool_new(1)
+if no_helpers == NULL:
+    raise MemoryError()
+
+# What a signal handler raised. Only the main thread touches it.
+cdef object interrupted_by = None
+
+
+cdef bint handle_signals(Context* context) noexcept nogil:
+    global interrupted_by
+    with gil:
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            interrupted_by = error
+            return True
+    return False
+
+
+cdef int execute_here(Backend device, Run* run, int64_t cost) except -1:
+    global interrupted_by
+    if device.is_host and is_brief(cost):
+        run.context.pool = no_helpers
+        device.execute(device.state, run)
+        return 0
+    run.context.pool = device.pool
+    if is_main_thread():
+        run.context.poll = handle_signals
+        run.context.poller = this_thread()
+    with nogil:
+        device.execute(device.state, run)
+    if load_relaxed(&run.context.interrupted):
+        error, interrupted_by = interrupted_by, None
+        take_fault(run)
+        take_remarks(run)
+        raise error
+    return 0
+
+
+cdef int run_on_device(Draft* draft) except -1:
+    cdef Backend device = host
+    cdef Pass only = Pass(&draft.command, 1, NULL, NULL, 0, NULL)
+    cdef Run run
+    if draft.has_slots:
+        raise InvalidArgumentError("a slot or temporary is an operand of its command buffer only")
+    if draft.off_host or draft.device != NULL and not (<Backend>draft.device).closed:
+        device = <Backend>draft.device
+    if draft.off_host:
+        device.require_open()
+        accept(device, draft)
+        _lowered = device.lower(None, &only)
+    open_run(&run, &only, 1, 1)
+    execute_here(device, &run, INT64_MAX if draft.command.kind == DISPATCH else draft.command.length)
+    error = take_fault(&run) if has_failed(&run) else None
+    if run.remarks != NULL:
+        deliver_remarks(&run)
+    if error is not None:
+        raise error
+    return 0
+
+
+cdef int run_now(Draft* draft) except -1:
+    if not draft.off_host and not draft.has_slots and runs_in_place(&draft.command):
+        run_in_place(&draft.command, draft.command.dst, draft.command.src)
+        return 0
+    return run_on_device(draft)

@@ -1,0 +1,49 @@
+"""The operations, run now."""
+from hal.core.dispatch cimport draft_dispatch
+from hal.core.draft cimport close_draft, Draft, open_draft
+from hal.core.immediate cimport run_now
+from hal.core.transfers cimport draft_copy, draft_fill
+
+
+def fill(dst, pattern, offset=0, length=None):
+    """Repeat `pattern` over `length` bytes of `dst`, by default all from `offset`.
+
+    For an array the pattern is a value, converted as `dst[...] = pattern` would. For untyped
+    memory it is bytes of any length, a NumPy scalar, or an int from 0 to 255.
+    """
+    cdef Draft draft
+    open_draft(&draft)
+    try:
+        draft_fill(&draft, dst, pattern, offset, length)
+        run_now(&draft)
+    finally:
+        close_draft(&draft)
+
+
+def copy(dst, src, dst_offset=0, src_offset=0, length=None):
+    """Copy `src` to `dst`. They may overlap, and arrays may have any strides.
+
+    Between arrays this is `np.copyto(dst, src.copy(), casting="no")`. Against untyped memory an
+    array stands for its items in C order. Offsets and `length` count bytes.
+    """
+    cdef Draft draft
+    open_draft(&draft)
+    try:
+        draft_copy(&draft, dst, src, dst_offset, src_offset, length)
+        run_now(&draft)
+    finally:
+        close_draft(&draft)
+
+
+def dispatch(kernel, grid, *args, offset=None, workgroup_size=None):
+    """Run `kernel` for each item of `grid`: 1 to 3 counts, or a buffer of three uint32.
+
+    `args` are its bindings and constants. Indices start at `offset`.
+    """
+    cdef Draft draft
+    open_draft(&draft)
+    try:
+        draft_dispatch(&draft, kernel, grid, args, offset, workgroup_size)
+        run_now(&draft)
+    finally:
+        close_draft(&draft)
