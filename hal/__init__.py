@@ -1,1 +1,32 @@
 """Buffers, command buffers and queues for NumPy, on every CPU core and on Vulkan."""
+
+from hal.core.allocator import Allocator
+from hal.core.buffer import Buffer
+from hal.core.command_buffer import CommandBuffer, CommandEvent
+from hal.core.device import Device
+from hal.core.errors import (
+    ExecutionError,
+    FailedPreconditionError,
+    HalError,
+    InvalidArgumentError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+)
+from hal.core.flags import (
+    AccessScope,
+    BufferUsage,
+    CommandBufferMode,
+    CommandCategory,
+    EventStatus,
+    ExecutionStage,
+    MappingMode,
+    MemoryAccess,
+    MemoryType,
+    QueueMode,
+)
+from hal.core.mapping import Mapping
+from hal.core.memory import BufferView
+from hal.discovery import device, devices
+from hal.host.device import HostDevice, get_num_threads, set_num_threads
+from hal.immediate import copy, dispatch, fill

@@ -7,7 +7,7 @@ endforeach
 
 py.install_sources(
   '__init__.py',
-  'devices.py',
+  'discovery.py',
   'py.typed',
   subdir: 'hal',
 )

@@ -1,4 +1,5 @@
 """Gathers programs and bindings, or a lone command, into the passes that a back end executes."""
+cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy

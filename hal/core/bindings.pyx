@@ -1,4 +1,5 @@
 """Checks the operands that a run supplies for slots, at a cost by the slot."""
+cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 

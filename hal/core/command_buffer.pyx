@@ -1,4 +1,5 @@
 """CommandBuffer: validate and plan once, run many times."""
+cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uint64_t

@@ -1,4 +1,5 @@
 """The bytes that a set of commands reads and writes."""
+cimport cython
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport qsort

@@ -1,4 +1,5 @@
 """The host's view of a buffer's bytes."""
+cimport cython
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_FillInfo
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport uint64_t

@@ -1,4 +1,5 @@
 """The kinds of operand that hal defines, as far as validation needs to know them."""
+cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport INT64_MAX

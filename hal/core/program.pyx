@@ -1,4 +1,5 @@
 """One recording: its commands, their details, and the set that keeps their operands alive."""
+cimport cython
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy

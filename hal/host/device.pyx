@@ -13,7 +13,6 @@ import os
 import warnings
 
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
-from hal.host.allocator import HostAllocator
 from hal.runtime.cpus import usable_cpus
 
 
@@ -43,7 +42,6 @@ cdef class HostDevice(Device):
             self.start(execute, NULL, to_thread_count(workers, "workers"))
         self.name = "host"
         self.is_host = True
-        self.allocator = HostAllocator(self)
 
     @property
     def workers(self):

@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 from hal.core.brief cimport run_in_place
 from hal.core.command cimport (
-    APPLY, BARRIER, BLOCKS, COPY, DISPATCH, FILL, name_of, NOTHING, resolve, STRIDED, UPDATE,
+    BARRIER, DISPATCH, FILL, name_of, NOTHING, resolve, UPDATE,
 )
 from hal.host.dispatch cimport execute_dispatch
 from hal.native.sync cimport load_relaxed
