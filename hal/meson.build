@@ -1,4 +1,5 @@
 foreach name : [
+  'arrays',
   'immediate',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal')

@@ -31,8 +31,10 @@ endforeach
 
 py.install_sources(
   '__init__.py',
-  'layout.py',
   'errors.py',
   'flags.py',
+  'layout.py',
+  'pickling.py',
+  'statistics.py',
   subdir: 'hal/core',
 )

@@ -1,29 +1,26 @@
-"""How much memory this process may use, and so how much the pool may keep idle."""
+"""How much memory this process may use."""
 
 import os
 
+from hal.runtime import cgroups
 
-def cgroup_limits(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> list[int]:
-    """Return the memory limits of the process's control group and of those above it."""
-    limits = []
-    for line in _read(membership).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, name = (
-            (f"{root}/memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
-        )
-        parts = group.rstrip("/").split("/")
-        for depth in range(1, len(parts) + 1):
-            text = _read(f"{mount}{'/'.join(parts[:depth])}/{name}").strip()
-            if text.isdecimal():
-                limits.append(int(text))
-    return limits
+# What a group cannot give back without swapping, as versions 2 and 1 name it.
+UNRECLAIMABLE = ("anon", "shmem"), ("total_rss", "total_shmem")
 
 
 def usable_memory() -> int:
-    """Return the bytes of the machine's memory, or of the process's share if that is less."""
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_limits()])
+    """Return the bytes of the machine's memory, or the process's limit if that is less."""
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_limits().values()])
+
+
+def available_memory() -> int:
+    """Return the bytes that the process could take now without anything being killed."""
+    machine = _table(cgroups.read("/proc/meminfo"))
+    headrooms = [1024 * (machine["MemAvailable:"] + machine["SwapFree:"])]
+    for folder, limit in _limits().items():
+        used = _table(cgroups.read(folder, "memory.stat"))
+        headrooms.append(limit - max(sum(used.get(k, 0) for k in keys) for keys in UNRECLAIMABLE))
+    return min(headrooms)
 
 
 def idle_limit(fraction: int) -> int:
@@ -36,9 +33,14 @@ def idle_limit(fraction: int) -> int:
     return min(int(setting), usable_memory())
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="surrogateescape") as file:
-            return file.read()
-    except OSError:
-        return ""
+def _limits() -> dict[str, int]:
+    return {
+        folder: int(text)
+        for folder in cgroups.folders("memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+        if (text := cgroups.read(folder, name).strip()).isdecimal()
+    }
+
+
+def _table(text: str) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, text.splitlines())}

@@ -18,6 +18,7 @@ cdef void zero_if_untouched(Block* block) noexcept nogil
 cdef int64_t empty_pool() noexcept nogil  # returns the bytes given back
 cdef int64_t pooled_bytes() noexcept nogil
 cdef int64_t pool_limit() noexcept nogil
+cdef int64_t page_bytes() noexcept nogil
 cdef int refuse_allocation(object size) except -1
 
 # For a second store of idle memory, which lives under the pool's cap and clock.

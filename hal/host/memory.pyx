@@ -367,6 +367,10 @@ cdef int64_t pool_limit() noexcept nogil:
     return limit
 
 
+cdef int64_t page_bytes() noexcept nogil:
+    return page_size
+
+
 cdef int64_t current_epoch() noexcept nogil:
     return load_relaxed(&epoch)
 

@@ -1,8 +1,11 @@
 foreach name : [
-  'dispatch',
+  'allocator',
+  'buffer',
   'device',
-  'processor',
+  'dispatch',
   'memory',
+  'processor',
+  'shared',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/host')
   py.install_sources(name + '.pyi', subdir: 'hal/host')
@@ -11,5 +14,6 @@ endforeach
 py.install_sources(
   '__init__.py',
   'capacity.py',
+  'handles.py',
   subdir: 'hal/host',
 )

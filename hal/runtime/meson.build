@@ -11,6 +11,7 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'cgroups.py',
   'cpus.py',
   subdir: 'hal/runtime',
 )

@@ -35,6 +35,10 @@ cdef enum:  # The memory pool
     SWEEP_SECONDS = 4
     # From this size on, asking whether a block's pages are resident costs little beside a fill.
     RESIDENCY_CHECK_BYTES = 4 << 20
+    # Each idle segment of shared memory holds one of the process's file descriptors.
+    MOST_IDLE_SEGMENTS = 32
+    # Shared pages are reserved in steps of this size, between which Ctrl-C is answered.
+    RESERVE_STEP_BYTES = 8 << 20
 
 cdef enum:  # Dispatch
     # A recorded dispatch that took less than this is called directly, without a clock ...

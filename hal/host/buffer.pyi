@@ -1,0 +1,9 @@
+from typing import final
+
+from hal.core.buffer import Buffer
+
+@final
+class Ledger: ...
+
+@final
+class HostBuffer(Buffer): ...

@@ -1,0 +1,22 @@
+"""A buffer in host memory."""
+cimport cython
+
+from hal.core.buffer cimport Buffer
+from hal.host.memory cimport release_block
+from hal.native.sync cimport add_relaxed
+
+
+@cython.final
+cdef class Ledger:
+    """Counts the bytes in one allocator's buffers."""
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class HostBuffer(Buffer):
+    """A buffer in host memory. Get one from `hal.device().allocator`."""
+
+    def __dealloc__(self):
+        if self.ledger is not None:
+            add_relaxed(&self.ledger.live_bytes, -self.size)
+        release_block(&self.block)
