@@ -2,8 +2,7 @@
 
 import os
 
-PROCESS_CGROUPS = "/proc/self/cgroup"
-CGROUP_ROOT = "/sys/fs/cgroup"
+from hal.runtime import cgroups
 
 
 def usable_cpus() -> int:
@@ -14,27 +13,9 @@ def usable_cpus() -> int:
 def cgroup_quotas() -> list[int]:
     """Return the CPU quota, rounded up, of this process's cgroup and each one above it."""
     quotas = []
-    for line in _read(PROCESS_CGROUPS).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers:
-            mount, files = CGROUP_ROOT, ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            mount, files = f"{CGROUP_ROOT}/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            continue
-        # A container may see its own group as the root, so folders that are missing are passed.
-        parts = [part for part in group.split("/") if part]
-        for depth in range(len(parts) + 1):
-            words = " ".join(_read(os.path.join(mount, *parts[:depth], name)) for name in files)
-            match words.split():
+    for folder in cgroups.folders("cpu"):
+        for files in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            match " ".join(cgroups.read(folder, name) for name in files).split():
                 case [quota, period] if quota.isdigit():
                     quotas.append(-(-int(quota) // int(period)))
     return quotas
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, errors="surrogateescape") as file:
-            return file.read()
-    except OSError:
-        return ""
