@@ -1,7 +1,7 @@
 """The kinds of operand that hal defines, as far as validation needs to know them."""
 cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_Index
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport INT64_MAX
 
 from hal.core.checks cimport refuse_range, to_size
@@ -20,6 +20,7 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(type, cnp.dtype, int, const cnp.npy_intp*, const cnp.npy_intp*,
                                 void*, int, void*)
     bint PyDataType_REFCHK(cnp.dtype)
+    int PyArray_DescrConverter(object, cnp.PyArray_Descr** converted) except 0
 
 
 cdef class Memory:
@@ -156,7 +157,10 @@ cdef BufferView new_view(object source, uint64_t address, cnp.dtype dtype, tuple
 
 
 cdef cnp.dtype to_dtype(object dtype):
-    cdef cnp.dtype result = dtype if isinstance(dtype, cnp.dtype) else np.dtype(dtype)
+    cdef cnp.PyArray_Descr* converted
+    PyArray_DescrConverter(dtype, &converted)
+    cdef cnp.dtype result = <cnp.dtype>converted
+    Py_DECREF(result)  # the converter's reference
     if PyDataType_REFCHK(result):
         raise TypeError(f"dtype {result} holds pointers, which hal cannot move")
     return result
