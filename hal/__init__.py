@@ -1,5 +1,6 @@
 """Buffers, command buffers and queues for NumPy, on every CPU core and on Vulkan."""
 
+from hal.arrays import clone, empty, full, zeros
 from hal.core.allocator import Allocator
 from hal.core.buffer import Buffer
 from hal.core.command_buffer import CommandBuffer, CommandEvent
@@ -28,5 +29,7 @@ from hal.core.flags import (
 from hal.core.mapping import Mapping
 from hal.core.memory import BufferView
 from hal.discovery import device, devices
+from hal.host.allocator import HostAllocator
+from hal.host.buffer import HostBuffer
 from hal.host.device import HostDevice, get_num_threads, set_num_threads
 from hal.immediate import copy, dispatch, fill

@@ -16,7 +16,9 @@ from hal.core.transfers cimport draft_copy, draft_fill, draft_read
 
 import numpy as np
 
+from hal.core.errors import PermissionDeniedError
 from hal.core.flags import BufferUsage, MappingMode, MemoryAccess, MemoryType
+from hal.core.pickling import reduce_buffer
 
 cnp.import_array()
 
@@ -119,6 +121,21 @@ cdef class Buffer(Mappable):
     def __getbuffer__(self, Py_buffer* view, int flags):
         expose(self)
         export_bytes(view, self, self.pointer, self.size, self.access_bits, flags)
+
+    def __dlpack__(self, **options):
+        """Export the bytes as one axis of uint8. For another dtype, export `asarray(dtype)`."""
+        try:
+            array = self.asarray()
+        except PermissionDeniedError as error:
+            raise BufferError(str(error)) from error
+        return array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        """Return DLPack's name for the CPU, where the exported bytes are."""
+        return 1, 0
+
+    def __reduce_ex__(self, protocol):
+        return reduce_buffer(self, protocol, self.off_host)
 
     cdef Buffer new_span(self):
         return Buffer.__new__(type(self))

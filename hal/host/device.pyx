@@ -13,6 +13,8 @@ import os
 import warnings
 
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
+from hal.core.pickling import register_home
+from hal.host.allocator import HostAllocator
 from hal.runtime.cpus import usable_cpus
 
 
@@ -42,6 +44,7 @@ cdef class HostDevice(Device):
             self.start(execute, NULL, to_thread_count(workers, "workers"))
         self.name = "host"
         self.is_host = True
+        self.allocator = HostAllocator(self)
 
     @property
     def workers(self):
@@ -91,3 +94,4 @@ cdef HostDevice default = None
 backend.host = Backend.__new__(Backend)
 backend.host.start(execute, NULL, initial_thread_count())
 backend.host.is_host = True
+register_home(default_device)
