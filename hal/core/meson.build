@@ -4,6 +4,7 @@ foreach name : [
   'barriers',
   'batch',
   'bindings',
+  'blocks',
   'buffer',
   'mapping',
   'allocator',

@@ -6,6 +6,7 @@ foreach name : [
   'memory',
   'processor',
   'shared',
+  'transfers',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/host')
   py.install_sources(name + '.pyi', subdir: 'hal/host')

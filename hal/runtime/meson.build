@@ -1,4 +1,9 @@
 foreach name : [
+  'grid',
+  'indexed',
+  'machine',
+  'overlap',
+  'strided',
   'transfer',
   'trace',
   'interpreter',

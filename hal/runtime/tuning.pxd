@@ -3,7 +3,6 @@ from libc.stdint cimport int64_t
 
 from hal.native.sync cimport Atomic, load_relaxed
 
-
 cdef enum:
     # Converts a measured time to a cost. Only its order of magnitude matters.
     BYTES_PER_NANOSECOND = 32
@@ -47,6 +46,34 @@ cdef enum:  # Dispatch
     UNTIMED_RUNS = 31
     # Items faster than this are shared out in runs that keep vector loops whole and aligned.
     CHEAP_ITEM_NANOSECONDS = 50
+
+cdef enum:  # Transfers
+    # Threads divide contiguous work at multiples of this, so that they share no line or page.
+    PAGE = 4096
+    # A fill costs this many times less than a copy of its length.
+    FILL_SPEEDUP = 2
+    # A fill up to this long is done before aligning its stores would pay.
+    SHORT_FILL = 256
+    # An odd pattern is repeated over this much, then copied. It must stay in the first-level cache.
+    SEED_BYTES = 16 << 10
+    # An unaligned run shorter than this has too few whole lines to stream.
+    SHORTEST_STREAM = 256
+    # memcpy gets at most this at once: given more, it picks its stores by the piece's size.
+    STRING_PIECE = 256 << 10
+    # Stack for the edges of an overlapping move's segments. More allows more threads.
+    SEAM_BYTES = 16 << 10
+    # A tile's source and destination must fit the first-level cache together.
+    TILE_BYTES = 16 << 10
+    # Longer runs are cut to this. Smaller shares out few runs better; larger starts fewer copies.
+    RUN_BYTES = 64 << 10
+    # What moving one small item costs, when its line is in the cache.
+    ITEM_COST = 12
+    # With fewer items than this, planning tiles takes longer than it saves.
+    FEW_ITEMS = 128
+    # Indices are read this many at a time.
+    INDEX_BATCH = 256
+    # Repeats among this many blocks can be ruled out with a bit for each, on the stack.
+    MOST_MARKED_BLOCKS = 1 << 17
 
 cdef Atomic share_setting
 

@@ -1,0 +1,38 @@
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+
+cdef enum:
+    LINE = 64
+    LANE = 16
+    MOST_SHUFFLE_INPUTS = 8
+    NO_BYTE = 0x80  # in a mask
+
+cdef extern from "vector.h" nogil:
+    ctypedef struct Lane "hal_lane":
+        pass
+
+    # Only repeat_line is never NULL. The first four write `count` aligned lines.
+    ctypedef struct VectorPath "hal_vector_path":
+        const char* name
+        void (*repeat_line)(char* dst, const char* line, int64_t count) noexcept nogil
+        # Quicker outside the core's own cache. The line must repeat every 8 bytes.
+        void (*repeat_far)(char* dst, const char* line, int64_t count) noexcept nogil
+        # These two pass by the cache, and need end_streaming before another thread may look.
+        void (*stream_line)(char* dst, const char* line, int64_t count) noexcept nogil
+        void (*stream_lines)(char* dst, const char* src, int64_t count) noexcept nogil
+        # dst[row][column] = src[column][row], for items of 1, 2, 4 or 8 bytes. Both extents must
+        # be at least a lane.
+        void (*transpose)(char* dst, int64_t dst_pitch, const char* src, int64_t src_pitch,
+                          int64_t rows, int64_t columns, int64_t itemsize) noexcept nogil
+        # `count` times, loads `inputs` lanes `src_pitch` apart and stores one, whose byte k is
+        # byte masks[input][k] of the one input for which that is not NO_BYTE.
+        void (*shuffle)(char* dst, int64_t dst_step, const char* src, int64_t src_step,
+                        int64_t src_pitch, const uint8_t* masks, int inputs,
+                        int64_t count) noexcept nogil
+
+    void end_streaming "hal_end_streaming"()
+    # A load that the compiler may not repeat, so that the value checked is the value used.
+    uint64_t read_once "hal_read_once"(const uint64_t* address)
+    # Neither can fault. The second stops short of the first-level cache.
+    void prefetch "hal_prefetch"(const void* address)
+    void prefetch_far "hal_prefetch_far"(const void* address)
