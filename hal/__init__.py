@@ -32,4 +32,4 @@ from hal.discovery import device, devices
 from hal.host.allocator import HostAllocator
 from hal.host.buffer import HostBuffer
 from hal.host.device import HostDevice, get_num_threads, set_num_threads
-from hal.immediate import copy, dispatch, fill
+from hal.immediate import copy, copy_blocks, dispatch, fill

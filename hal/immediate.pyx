@@ -1,4 +1,5 @@
 """The operations, run now."""
+from hal.core.blocks cimport draft_copy_blocks
 from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.immediate cimport run_now
@@ -30,6 +31,22 @@ def copy(dst, src, dst_offset=0, src_offset=0, length=None):
     open_draft(&draft)
     try:
         draft_copy(&draft, dst, src, dst_offset, src_offset, length)
+        run_now(&draft)
+    finally:
+        close_draft(&draft)
+
+
+def copy_blocks(dst, src, dst_index=None, src_index=None, block_size=None, axis=0, skip=None):
+    """Copy block `src_index[k]` of `src` to block `dst_index[k]` of `dst`, for each k.
+
+    A block is an array's slice along `axis`, or `block_size` bytes. An index is a list or an
+    integer array, and None stands for 0, 1, 2 and so on. A pair with an index equal to `skip` is
+    left out, and of repeated destinations the last wins. A bad index writes nothing.
+    """
+    cdef Draft draft
+    open_draft(&draft)
+    try:
+        draft_copy_blocks(&draft, dst, src, dst_index, src_index, block_size, axis, skip)
         run_now(&draft)
     finally:
         close_draft(&draft)

@@ -12,6 +12,9 @@ cdef enum:
 cdef bint debugging  # HAL_DEBUG=1
 
 cdef int64_t convert_size(object value, const char* name) except -1
+cdef object to_integer(object value, const char* name)  # an exact int
+# `axis` is an exact int, which counts from the end if it is negative.
+cdef int to_axis(object axis, int ndim) except -1
 cdef int refuse_range(const char* name, int64_t value, int64_t limit) except -1
 # Returns the bits of `value`, a member of the IntFlag `kind` or an int; None gives `default`.
 cdef int to_flags(object value, object kind, const char* name, int default) except -1

@@ -14,10 +14,23 @@ debugging = os.environ.get("HAL_DEBUG", "0") not in ("", "0")
 cdef dict all_bits = {}
 
 
-cdef int64_t convert_size(object value, const char* name) except -1:
+cdef object to_integer(object value, const char* name):
     if not PyIndex_Check(value):
         raise TypeError(f"{name.decode()} must be an integer, not {type(value).__name__}")
-    number = PyNumber_Index(value)
+    return PyNumber_Index(value)
+
+
+cdef int to_axis(object axis, int ndim) except -1:
+    cdef int overflow
+    cdef int64_t number = PyLong_AsLongLongAndOverflow(axis, &overflow)
+    if overflow or not -ndim <= number < ndim:
+        shown = "past 64 bits" if overflow else axis
+        raise OutOfRangeError(f"axis is {shown}, but there are {ndim} dimensions")
+    return number + ndim if number < 0 else number
+
+
+cdef int64_t convert_size(object value, const char* name) except -1:
+    number = to_integer(value, name)
     if not 0 <= number <= INT64_MAX:
         shown = number if number.bit_length() < 256 else f"a {number.bit_length()}-bit number"
         raise OutOfRangeError(f"{name.decode()} is {shown}, but must be from 0 to 2**63 - 1")

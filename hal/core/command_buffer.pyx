@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from hal.core.backend cimport accept
 from hal.core.barriers cimport check_stage, draft_barrier
 from hal.core.batch cimport batch_of_programs, require_unmapped
+from hal.core.blocks cimport draft_copy_blocks
 from hal.core.checks cimport to_choice, to_flags, to_label, to_size
 from hal.core.command cimport BARRIER, Command, is_transfer, NOTHING, slot_address
 from hal.core.dispatch cimport draft_dispatch
@@ -114,6 +115,18 @@ cdef class CommandBuffer:
         open_draft(&draft)
         try:
             draft_update(&draft, dst, data, offset)
+            record(self, program, &draft)
+        finally:
+            close_draft(&draft)
+
+    def copy_blocks(self, dst, src, dst_index=None, src_index=None, block_size=None, axis=0,
+                    skip=None):
+        """Record `hal.copy_blocks`. A list of indices is captured now; an array is read each run."""
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            draft_copy_blocks(&draft, dst, src, dst_index, src_index, block_size, axis, skip)
             record(self, program, &draft)
         finally:
             close_draft(&draft)

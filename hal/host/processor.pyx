@@ -3,9 +3,10 @@ from libc.stdint cimport uint64_t
 
 from hal.core.brief cimport run_in_place
 from hal.core.command cimport (
-    BARRIER, DISPATCH, FILL, name_of, NOTHING, resolve, UPDATE,
+    BARRIER, BLOCKS, DISPATCH, FILL, name_of, NOTHING, resolve, STRIDED, UPDATE,
 )
 from hal.host.dispatch cimport execute_dispatch
+from hal.host.transfers cimport execute_blocks, execute_strided
 from hal.native.sync cimport load_relaxed
 from hal.runtime.pool cimport is_interrupted
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
@@ -16,6 +17,10 @@ from hal.runtime.tuning cimport BRIEF_COST, CHUNK_COST, COMMAND_COST, share_cost
 cdef int execute_untraced(Run* run, const Pass* current, const Command* command) noexcept nogil:
     if command.kind == DISPATCH:
         return execute_dispatch(run, current, command)
+    if command.kind == STRIDED:
+        return execute_strided(run, current, command)
+    if command.kind == BLOCKS:
+        return execute_blocks(run, current, command)
     if command.kind > FILL or command.length == 0:
         return 0
     cdef char* dst = <char*>resolve(command.dst, current.slots)
