@@ -175,7 +175,7 @@ cdef int shape_block(BlockShape* block, Side* sides, int64_t size, object axis) 
         require_same_dtype(<cnp.ndarray>sides[DST_SIDE].operand.layout,
                            <cnp.ndarray>sides[SRC_SIDE].operand.layout)
     if sliced < 0:
-        to_axis(axis, 1)
+        block.axis = to_axis(axis, 1)
         if size < 0:
             raise InvalidArgumentError("block_size is needed, since dst and src are both untyped")
         block.ndim = block.itemsize = 1
