@@ -14,6 +14,7 @@ from hal.core.errors import (
     PermissionDeniedError,
     ResourceExhaustedError,
 )
+from hal.core.executable import Executable, Kernel
 from hal.core.flags import (
     AccessScope,
     BufferUsage,
@@ -26,6 +27,7 @@ from hal.core.flags import (
     MemoryType,
     QueueMode,
 )
+from hal.core.layout import In, InOut, Out
 from hal.core.mapping import Mapping
 from hal.core.memory import BufferView
 from hal.discovery import device, devices
@@ -33,3 +35,5 @@ from hal.host.allocator import HostAllocator
 from hal.host.buffer import HostBuffer
 from hal.host.device import HostDevice, get_num_threads, set_num_threads
 from hal.immediate import copy, copy_blocks, dispatch, fill
+from hal.kernels import get_include
+from hal.kernels.functions import atomic_add, elementwise, kernel

@@ -32,6 +32,7 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'disk_cache.py',
   'errors.py',
   'flags.py',
   'layout.py',

@@ -7,8 +7,11 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  'functions.py',
   'native.py',
   'elf.py',
   'abi.py',
   subdir: 'hal/kernels',
 )
+
+subdir('jit')

@@ -1,0 +1,1 @@
+"""Compiles Python functions to hal's calling convention, through numba and LLVM."""
