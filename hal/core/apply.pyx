@@ -116,7 +116,8 @@ cdef bint require_disjoint_outputs(const Request* request) except -1:
     cdef bint certain = True
     for index in range(request.input_count, request.count):
         for other in range(index + 1, request.count):
-            first, second = request.operands + index, request.operands + other
+            first = request.operands + index
+            second = request.operands + other
             if first.layout == NULL or second.layout == NULL:
                 continue
             if ((first.address | second.address) & IN_SLOT

@@ -38,7 +38,7 @@ cdef bint find_conversion(Conversion* conversion, cnp.dtype dtype, cnp.dtype loo
     cdef cnp.dtype native = dtype
     conversion[0] = Conversion(NULL, NULL)
     if not cnp.PyArray_ISNBO(dtype.byteorder) and not cnp.PyTypeNum_ISEXTENDED(dtype.type_num):
-        native = cnp.PyArray_DescrNewByteorder(dtype, cnp.NPY_NATIVE)
+        native = cnp.PyArray_DescrNewByteorder(dtype, b"=")
         conversion.swap = <CopySwap>functions_of(dtype).copyswapn
     if cnp.PyArray_EquivTypes(native, loop_dtype):
         return conversion.swap != NULL

@@ -4,11 +4,16 @@ from hal.core.command cimport Command
 from hal.runtime.pool cimport Meter
 
 
+cdef enum:
+    HOME_ALIGNMENT = 64
+
+
 # Elementwise commands of one item count, which run tile by tile.
 cdef struct Chain:
     int64_t items
     int64_t tile  # the most items in a tile
     int64_t scratch_size  # bytes that each thread needs for the temporaries of one tile
+    bint bounded  # one tile never takes long
     Meter meter  # of one tile
     int64_t link_count
     const Command** links
@@ -19,7 +24,8 @@ cdef struct Step:
     int64_t first
     int64_t count  # commands [first, first + count) run in order, unless `chain` is set
     int64_t cost
-    Chain* chain
+    int64_t merged  # if not 0, the commands amount to the first of them with this length
+    Chain* chain  # owned
 
 
 # How the host runs a level.

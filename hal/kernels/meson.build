@@ -1,5 +1,6 @@
 foreach name : [
   'iree',
+  'ufuncs',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal/kernels')
   py.install_sources(name + '.pyi', subdir: 'hal/kernels')

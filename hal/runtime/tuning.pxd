@@ -75,6 +75,16 @@ cdef enum:  # Transfers
     # Repeats among this many blocks can be ruled out with a bit for each, on the stack.
     MOST_MARKED_BLOCKS = 1 << 17
 
+cdef enum:  # Elementwise work
+    # One tile of all of a chain's operands. Smaller stays in a nearer cache; larger calls less.
+    TILE_BYTES = 32 << 10
+    # The fewest items in a tile, below which calling a loop costs more than running it.
+    LEAST_TILE = 256
+    # Rows with fewer items are packed together, which costs a copy and saves a call for each.
+    SHORT_ROW = 64
+    # Temporaries share memory only past this much, since sharing orders their commands.
+    UNSHARED_TEMPORARY_BYTES = 1 << 20
+
 cdef Atomic share_setting
 
 

@@ -1,0 +1,39 @@
+# Runs an elementwise command over a range of its items, on the calling thread.
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from hal.core.command cimport Command, Operation
+from hal.core.loop cimport MOST_OPERANDS
+from hal.core.run cimport Pass, Run
+from hal.native.kernel cimport MESSAGE_SIZE, Call
+
+
+# In a pass's slots, marks a temporary that lives at an offset in each thread's scratch. No host
+# command has a device's address.
+cdef extern from *:
+    const uint64_t IN_TILE "(1ULL << 63)"
+
+
+# What one thread needs while it works on one chunk.
+cdef struct Hand:
+    Run* run
+    const Pass* current
+    const uint64_t* slots
+    char* scratch
+    void* thread_state  # NULL until the first ufunc
+    int clear_flags  # floating-point flags that are known not to be raised
+    PyObject* last_policy  # with `last_flags`, spares the run's lock when every tile has an error
+    int last_flags
+    Call call
+    char* bindings[MOST_OPERANDS]
+    char message[MESSAGE_SIZE]
+
+
+cdef void open_hand(Hand* hand, Run* run, const Pass* current) noexcept nogil
+# The rest return 0, or not 0 once they have failed the command or been interrupted. `operation`
+# is the command's, or one that stands in for it.
+cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,
+                        int64_t begin, int64_t count) noexcept nogil
+# Runs each of `links`, which may also be transfers, over items [begin, begin + count) of `items`.
+cdef int run_tile(Hand* hand, const Command** links, int64_t link_count, int64_t items,
+                  int64_t begin, int64_t count) noexcept nogil

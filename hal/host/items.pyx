@@ -1,0 +1,392 @@
+"""Runs an elementwise command over a range of its items, counted in the order of its dimensions."""
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdio cimport snprintf
+from libc.string cimport memset
+
+from hal.core.apply cimport Application, application_of, conversions_of
+from hal.core.command cimport (
+    APPLY,
+    COPY,
+    FILL,
+    MOST_DIMENSIONS,
+    STRIDED,
+    Command,
+    Operation,
+    regions_of,
+    resolve,
+    resolve_region,
+    shape_of,
+    strides_of,
+)
+from hal.core.conversion cimport Conversion
+from hal.core.float_errors cimport describe_flags, feclearexcept, fetestexcept
+from hal.core.loop cimport GRAIN, MOST_OPERANDS, Routine
+from hal.core.run cimport BAD_NUMBER, FAILED, Pass, Run, fail_command, fail_with_raised, remark
+from hal.native.kernel cimport MESSAGE_SIZE
+from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
+from hal.runtime.pool cimport is_interrupted
+from hal.runtime.strided cimport copy_strided
+from hal.runtime.transfer cimport fill_bytes, move_bytes
+from hal.runtime.tuning cimport SHORT_ROW, TILE_BYTES
+
+cdef enum:
+    LINE = 64
+
+
+# Items that are consecutive and also form a box: `shape` over the last `ndim` dimensions.
+cdef struct Box:
+    int ndim
+    int64_t items
+    int64_t shape[MOST_DIMENSIONS]
+
+
+# A place among an operation's items.
+cdef struct Cursor:
+    int ndim
+    const int64_t* shape
+    int64_t index[MOST_DIMENSIONS]
+
+
+cdef void open_hand(Hand* hand, Run* run, const Pass* current) noexcept nogil:
+    hand.run = run
+    hand.current = current
+    hand.slots = current.slots
+    hand.thread_state = NULL
+    hand.clear_flags = 0
+    hand.last_policy = NULL
+    memset(&hand.call, 0, sizeof(hand.call))
+    hand.call.end[1] = hand.call.end[2] = 1
+    hand.call.bindings = <void**>hand.bindings
+    hand.call.message = hand.message
+    hand.message[0] = 0
+
+
+cdef inline char* locate(const Hand* hand, uint64_t address, int64_t offset) noexcept nogil:
+    """Return the first item of a range, which lies `offset` bytes into a whole operand."""
+    if address & IN_TILE:
+        return hand.scratch + (address & ~IN_TILE)
+    return <char*>address + offset
+
+
+cdef inline char* locate_origin(const Hand* hand, const Operation* operation, int region,
+                                int64_t begin) noexcept nogil:
+    """Return where item 0 would lie, for a range that starts at item `begin`."""
+    cdef int64_t offset = begin * regions_of(operation)[region].itemsize
+    return locate(hand, resolve_region(operation, region, hand.slots), offset) - offset
+
+
+cdef inline void seek(Cursor* cursor, const Operation* operation, int64_t item) noexcept nogil:
+    cdef int axis
+    cursor.ndim = operation.ndim
+    cursor.shape = shape_of(operation)
+    for axis in reversed(range(cursor.ndim)):
+        cursor.index[axis] = item % cursor.shape[axis]
+        item //= cursor.shape[axis]
+
+
+cdef inline int64_t offset_at(const Cursor* cursor, const int64_t* strides) noexcept nogil:
+    cdef int64_t offset = 0
+    cdef int axis
+    for axis in range(cursor.ndim):
+        offset += cursor.index[axis] * strides[axis]
+    return offset
+
+
+cdef inline void find_box(const Cursor* cursor, int64_t most, int most_dimensions,
+                          Box* box) noexcept nogil:
+    """Find the largest box of at most `most` items that starts at the cursor."""
+    cdef int outer = cursor.ndim - 1, axis
+    cdef int64_t inner_items = 1
+    while (cursor.ndim - outer < most_dimensions and outer > 0 and cursor.index[outer] == 0
+           and inner_items * cursor.shape[outer] <= most):
+        inner_items *= cursor.shape[outer]
+        outer -= 1
+    box.ndim = cursor.ndim - outer
+    box.shape[0] = min(cursor.shape[outer] - cursor.index[outer],
+                       most if inner_items == 1 else most // inner_items)
+    for axis in range(1, box.ndim):
+        box.shape[axis] = cursor.shape[outer + axis]
+    box.items = box.shape[0] * inner_items
+
+
+cdef inline void pass_box(Cursor* cursor, const Box* box) noexcept nogil:
+    cdef int axis = cursor.ndim - box.ndim
+    cursor.index[axis] += box.shape[0]
+    while axis > 0 and cursor.index[axis] == cursor.shape[axis]:
+        cursor.index[axis] = 0
+        axis -= 1
+        cursor.index[axis] += 1
+
+
+cdef inline bint steps_evenly(const Box* box, const int64_t* strides) noexcept nogil:
+    cdef int axis
+    for axis in range(1, box.ndim):
+        if strides[axis - 1] != strides[axis] * box.shape[axis] and box.shape[axis - 1] > 1:
+            return False
+    return True
+
+
+cdef inline int64_t whole_lines(int64_t size) noexcept nogil:
+    """Leaves a gap, since some of NumPy's loops take touching operands to overlap."""
+    return (size + LINE) & -LINE
+
+
+cdef inline bint is_plain(const char* start, int64_t itemsize, int64_t step) noexcept nogil:
+    """Whether a cast can work on these items where they are."""
+    return step == itemsize and <uintptr_t>start & ((itemsize & -itemsize) - 1) & 15 == 0
+
+
+# How one operand of a box reaches its loop.
+cdef struct Route:
+    char* start
+    const int64_t* strides  # of the box's dimensions
+    char* packed  # the operand's own items, side by side: `start` itself or a buffer; else NULL
+    bint is_single  # one item stands for all
+
+
+cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route* routes,
+                   char* buffer, int64_t* steps) noexcept nogil:
+    """Run the loop once over a box, passing through `buffer` whatever it cannot take in place."""
+    cdef const Application* application = application_of(operation)
+    cdef const Routine* routine = application.routine
+    cdef Conversion conversion = Conversion(NULL, NULL)
+    cdef Route* route
+    cdef int64_t itemsize, count
+    cdef int index, status
+    cdef bint even
+    for index in range(operation.region_count):
+        route = routes + index
+        itemsize = regions_of(operation)[index].itemsize
+        if application.converts:
+            conversion = conversions_of(application)[index]
+        even = steps_evenly(box, route.strides)
+        steps[index] = route.strides[box.ndim - 1]
+        hand.bindings[index] = route.start
+        route.packed = NULL
+        if even and not (conversion.swap or conversion.cast or routine.alignment_masks[index]
+                         & (<uintptr_t>route.start | steps[index])):
+            continue
+        route.is_single = even and steps[index] == 0 and index < routine.input_count
+        count = 1 if route.is_single else box.items
+        route.packed = route.start
+        if not (even and conversion.cast and not conversion.swap
+                and is_plain(route.start, itemsize, steps[index])):
+            route.packed = hand.bindings[index] = buffer
+            buffer += whole_lines(count * itemsize)
+        if conversion.cast:
+            hand.bindings[index] = buffer
+            buffer += whole_lines(count * routine.itemsizes[index])
+        steps[index] = 0 if route.is_single else routine.itemsizes[index]
+        if index >= routine.input_count:
+            continue
+        if route.is_single:
+            move_bytes(route.packed, route.start, itemsize)
+        elif route.packed != route.start and copy_strided(
+                &hand.run.context, route.packed, NULL, route.start, route.strides, box.ndim,
+                box.shape, itemsize):
+            return 1
+        if conversion.swap:
+            conversion.swap(route.packed, itemsize, NULL, 0, count, True, NULL)
+        if conversion.cast:
+            conversion.cast(route.packed, hand.bindings[index], count, NULL, NULL)
+
+    hand.call.end[0] = box.items
+    status = routine.function(&hand.call)
+    for index in range(routine.input_count, 0 if status else operation.region_count):
+        route = routes + index
+        if route.packed == NULL:
+            continue
+        itemsize = regions_of(operation)[index].itemsize
+        if application.converts:
+            conversion = conversions_of(application)[index]
+        if conversion.cast:
+            conversion.cast(hand.bindings[index], route.packed, box.items, NULL, NULL)
+        if conversion.swap:
+            conversion.swap(route.packed, itemsize, NULL, 0, box.items, True, NULL)
+        if route.packed != route.start and copy_strided(
+                &hand.run.context, route.start, route.strides, route.packed, NULL, box.ndim,
+                box.shape, itemsize):
+            return 1
+    return status
+
+
+cdef int apply_in_rows(Hand* hand, const Operation* operation, char** origins, Cursor* cursor,
+                       int64_t count, int64_t* steps) noexcept nogil:
+    cdef const Routine* routine = application_of(operation).routine
+    cdef int index, status = 0, last = operation.ndim - 1
+    cdef Box row
+    for index in range(operation.region_count):
+        steps[index] = strides_of(operation, index)[last]
+    while count and not status:
+        find_box(cursor, count, 1, &row)
+        for index in range(operation.region_count):
+            hand.bindings[index] = origins[index] + offset_at(cursor, strides_of(operation, index))
+        hand.call.end[0] = row.items
+        status = routine.function(&hand.call)
+        pass_box(cursor, &row)
+        count -= row.items
+    return status
+
+
+cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
+                        int64_t count) noexcept nogil:
+    """The general case: several dimensions, casts, swapped bytes or unaligned items."""
+    cdef const Application* application = application_of(operation)
+    cdef const Routine* routine = application.routine
+    cdef char space[TILE_BYTES + (2 * MOST_OPERANDS + 1) * LINE]
+    cdef char* origins[MOST_OPERANDS]
+    cdef int64_t steps[MOST_OPERANDS]
+    cdef Route routes[MOST_OPERANDS]
+    cdef Cursor cursor
+    cdef Box box
+    cdef uintptr_t bits
+    cdef int64_t per_item = 1
+    cdef int index, axis, status = 0
+    cdef bint needs_buffers = application.converts
+    for index in range(operation.region_count):
+        origins[index] = locate_origin(hand, operation, index, begin)
+        bits = <uintptr_t>origins[index]
+        for axis in range(operation.ndim):
+            bits |= strides_of(operation, index)[axis]
+        needs_buffers |= bits & routine.alignment_masks[index] != 0
+        per_item += regions_of(operation)[index].itemsize
+        if application.converts and conversions_of(application)[index].cast:
+            per_item += routine.itemsizes[index]
+    cdef int64_t capacity = TILE_BYTES // per_item
+    cdef bint has_short_rows = shape_of(operation)[operation.ndim - 1] < min(<int64_t>SHORT_ROW,
+                                                                             capacity)
+    hand.call.steps = steps
+    seek(&cursor, operation, begin)
+    if not needs_buffers and not has_short_rows:
+        return apply_in_rows(hand, operation, origins, &cursor, count, steps)
+    if capacity == 0:
+        snprintf(hand.message, MESSAGE_SIZE, "its items are too large to align or convert")
+        return 1
+    if capacity > GRAIN:
+        capacity -= capacity % GRAIN
+    while count and not status:
+        find_box(&cursor, min(count, capacity), MOST_DIMENSIONS if has_short_rows else 1, &box)
+        for index in range(operation.region_count):
+            routes[index].start = origins[index] + offset_at(&cursor, strides_of(operation, index))
+            routes[index].strides = strides_of(operation, index) + operation.ndim - box.ndim
+        status = stage_box(hand, operation, &box, routes,
+                           <char*>((<uintptr_t>&space[0] + LINE - 1) & -LINE), steps)
+        pass_box(&cursor, &box)
+        count -= box.items
+    return status
+
+
+cdef int report_flags(Hand* hand, const Command* command, const Application* application,
+                      int flags) noexcept nogil:
+    feclearexcept(flags)
+    cdef int mild = flags & ~application.fatal
+    if mild and (application.policy != hand.last_policy or mild != hand.last_flags):
+        hand.last_policy, hand.last_flags = application.policy, mild
+        remark(hand.run, application.policy, mild)
+    if not flags & application.fatal:
+        return 0
+    snprintf(hand.message, MESSAGE_SIZE, "%s encountered in %s",
+             describe_flags(flags & application.fatal), (<Operation*>command.detail).name)
+    return fail_command(hand.run, hand.current, command, BAD_NUMBER, hand.message)
+
+
+cdef int report_status(Hand* hand, const Command* command, int status) noexcept nogil:
+    if is_interrupted(&hand.run.context):
+        return 1
+    hand.message[MESSAGE_SIZE - 1] = 0
+    if hand.message[0] == 0:
+        snprintf(hand.message, MESSAGE_SIZE, "the kernel returned %d", status)
+    return fail_command(hand.run, hand.current, command, FAILED, hand.message)
+
+
+cdef inline int apply_inline(Hand* hand, const Command* command, const Operation* operation,
+                             int64_t begin, int64_t count) noexcept nogil:
+    cdef const Application* application = application_of(operation)
+    cdef const Routine* routine = application.routine
+    cdef const int64_t* steps = strides_of(operation, 0)  # of every region, given one dimension
+    cdef uintptr_t irregular = operation.ndim > 1 or application.converts
+    cdef int index, status, flags
+    cdef char* start
+    cdef Raised raised
+    if application.watched & ~hand.clear_flags and fetestexcept(application.watched):
+        feclearexcept(application.watched)
+    hand.clear_flags = application.watched
+    if routine.is_ufunc and hand.thread_state == NULL:
+        hand.thread_state = lasting_thread_state()
+    hand.call.state = routine.state
+    for index in range(0 if irregular else operation.region_count):
+        start = locate(hand, resolve_region(operation, index, hand.slots), begin * steps[index])
+        irregular |= (<uintptr_t>start | steps[index]) & routine.alignment_masks[index]
+        hand.bindings[index] = start
+    if irregular:
+        status = apply_in_boxes(hand, operation, begin, count)
+    else:
+        hand.call.end[0] = count
+        hand.call.steps = steps
+        status = routine.function(&hand.call)
+    if routine.is_ufunc and take_raised(hand.thread_state, &raised):
+        return fail_with_raised(hand.run, hand.current, command, &raised)
+    if status:
+        return report_status(hand, command, status)
+    # Asked after every command, because many of NumPy's loops clear the flags.
+    flags = fetestexcept(application.watched) if application.watched else 0
+    return report_flags(hand, command, application, flags) if flags else 0
+
+
+cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,
+                        int64_t begin, int64_t count) noexcept nogil:
+    return apply_inline(hand, command, operation, begin, count)
+
+
+cdef int copy_items(Hand* hand, const Operation* operation, int64_t begin,
+                    int64_t count) noexcept nogil:
+    cdef char* dst = locate_origin(hand, operation, 0, begin)
+    cdef char* src = locate_origin(hand, operation, 1, begin)
+    cdef const int64_t* dst_strides = strides_of(operation, 0)
+    cdef const int64_t* src_strides = strides_of(operation, 1)
+    cdef Cursor cursor
+    cdef Box box
+    if dst == src:  # in a chain, only if they are the same items
+        return 0
+    seek(&cursor, operation, begin)
+    while count:
+        find_box(&cursor, count, MOST_DIMENSIONS, &box)
+        if copy_strided(
+                &hand.run.context,
+                dst + offset_at(&cursor, dst_strides), dst_strides + cursor.ndim - box.ndim,
+                src + offset_at(&cursor, src_strides), src_strides + cursor.ndim - box.ndim,
+                box.ndim, box.shape, regions_of(operation).itemsize):
+            return 1
+        pass_box(&cursor, &box)
+        count -= box.items
+    return 0
+
+
+cdef int transfer_items(Hand* hand, const Command* command, int64_t items, int64_t begin,
+                        int64_t count) noexcept nogil:
+    if command.kind == STRIDED:
+        return copy_items(hand, <Operation*>command.detail, begin, count)
+    cdef int64_t itemsize = command.length // items
+    cdef char* dst = locate(hand, resolve(command.dst, hand.slots), begin * itemsize)
+    if command.kind == FILL:
+        fill_bytes(dst, count * itemsize, <char*>command.detail, command.detail_size)
+    elif command.kind == COPY:
+        move_bytes(dst, locate(hand, resolve(command.src, hand.slots), begin * itemsize),
+                   count * itemsize)
+    else:
+        move_bytes(dst, <char*>command.detail + begin * itemsize, count * itemsize)
+    return 0
+
+
+cdef int run_tile(Hand* hand, const Command** links, int64_t link_count, int64_t items,
+                  int64_t begin, int64_t count) noexcept nogil:
+    cdef int64_t link
+    cdef const Command* command
+    for link in range(link_count):
+        command = links[link]
+        if command.kind == APPLY:
+            if apply_inline(hand, command, <Operation*>command.detail, begin, count):
+                return 1
+        elif transfer_items(hand, command, items, begin, count):
+            return 1
+    return 0
