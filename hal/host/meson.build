@@ -6,6 +6,7 @@ foreach name : [
   'processor',
   'elementwise',
   'items',
+  'planned',
   'memory',
   'processor',
   'shared',
