@@ -1,0 +1,3 @@
+from typing import Any
+
+def apply(function: Any, *inputs: object, out: object = None) -> Any: ...
