@@ -1,6 +1,7 @@
 """Buffers, command buffers and queues for NumPy, on every CPU core and on Vulkan."""
 
 from hal.arrays import clone, empty, full, zeros
+from hal.compute import apply
 from hal.core.allocator import Allocator
 from hal.core.buffer import Buffer
 from hal.core.command_buffer import CommandBuffer, CommandEvent

@@ -1,5 +1,6 @@
 foreach name : [
   'arrays',
+  'compute',
   'immediate',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal')

@@ -27,7 +27,7 @@ from hal.core.command cimport (
 from hal.core.loop cimport GRAIN, MOST_OPERANDS
 from hal.core.temporaries cimport Life, Temporaries, life_at
 from hal.core.walk cimport Walk, is_dense, is_same_walk, may_overlap, walk_of
-from hal.runtime.tuning cimport LEAST_TILE, TILE_BYTES
+from hal.runtime.tuning cimport LEAST_TILE, CHAIN_TILE_BYTES
 
 cdef enum:
     LOOKAHEAD = 8  # how far a transfer may be from the apply that it feeds
@@ -227,7 +227,7 @@ cdef class Chainer:
             if <int64_t>(walk.end - walk.start) > walk.itemsize:
                 per_item += walk.itemsize
         if getenv("TILE"): return atoi(getenv("TILE"))
-        return max(TILE_BYTES // max(per_item, 1) // GRAIN * GRAIN, <int64_t>LEAST_TILE)
+        return max(CHAIN_TILE_BYTES // max(per_item, 1) // GRAIN * GRAIN, <int64_t>LEAST_TILE)
 
 
 cdef Chainer new_chainer(const Command* commands, int64_t count, Temporaries temporaries):

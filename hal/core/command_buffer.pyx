@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uint64_t
 
+from hal.core.apply cimport draft_apply
 from hal.core.backend cimport accept
 from hal.core.barriers cimport check_stage, draft_barrier
 from hal.core.batch cimport batch_of_programs, require_unmapped
@@ -139,6 +140,21 @@ cdef class CommandBuffer:
         try:
             draft_dispatch(&draft, kernel, grid, args, offset, workgroup_size)
             record(self, program, &draft)
+        finally:
+            close_draft(&draft)
+
+    def apply(self, function, *inputs, out=None):
+        """Record `hal.apply`, and return its output.
+
+        An output that is None is a temporary: an operand of later commands, private to each run.
+        """
+        cdef Program program = recording(self)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            result = draft_apply(&draft, function, inputs, out, make_temporary, program)
+            record(self, program, &draft)
+            return result
         finally:
             close_draft(&draft)
 
@@ -300,6 +316,10 @@ cdef inline int record(CommandBuffer commands, Program program, Draft* draft) ex
     require_category(commands, &draft.command)
     accept(commands.device, draft)
     return program.record(draft)
+
+
+cdef object make_temporary(object program, int ndim, const int64_t* shape, cnp.dtype dtype):
+    return (<Program>program).add_slot(None, tuple([shape[axis] for axis in range(ndim)]), dtype)
 
 
 cdef int require_own_event(CommandBuffer commands, object event) except -1:

@@ -6,6 +6,7 @@ from hal.core cimport backend
 from hal.core.backend cimport Backend
 from hal.core.checks cimport to_size
 from hal.core.run cimport Pass, Run
+from hal.host.planned cimport execute_planned
 from hal.host.processor cimport execute_in_order
 from hal.runtime.pool cimport is_interrupted, MOST_THREADS, pool_resize, pool_width
 
@@ -24,7 +25,8 @@ cdef void execute(void* state, Run* run) noexcept nogil:
     for done in range(run.total):
         if done and is_interrupted(&run.context):
             return
-        if execute_in_order(run, current, 0, current.count):
+        if (execute_in_order(run, current, 0, current.count) if current.plan == NULL
+                else execute_planned(run, current)):
             return
         current += 1
         if current == run.passes + run.pass_count:

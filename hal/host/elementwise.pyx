@@ -24,7 +24,7 @@ from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.sync cimport load_relaxed
 from hal.runtime.pool cimport measured_for, pool_width
 from hal.runtime.strided cimport copy_strided
-from hal.runtime.tuning cimport LEAST_TILE, TILE_BYTES, share_cost
+from hal.runtime.tuning cimport LEAST_TILE, CHAIN_TILE_BYTES, share_cost
 
 
 cdef struct Lone:
@@ -127,12 +127,12 @@ cdef int execute_apply(Run* run, const Pass* current, const Command* command) no
 cdef int run_tiles(void* argument, int64_t begin, int64_t end) noexcept nogil:
     cdef const Tiling* tiling = <Tiling*>argument
     cdef const Chain* chain = tiling.chain
-    cdef char space[2 * TILE_BYTES + HOME_ALIGNMENT]
+    cdef char space[2 * CHAIN_TILE_BYTES + HOME_ALIGNMENT]
     cdef Block block
     cdef Hand hand
     cdef int64_t first = begin * tiling.tile, last = min(end * tiling.tile, chain.items)
     cdef int status = 0
-    cdef bint fits = chain.scratch_size <= 2 * TILE_BYTES
+    cdef bint fits = chain.scratch_size <= 2 * CHAIN_TILE_BYTES
     open_hand(&hand, tiling.run, tiling.current)
     if fits:
         hand.scratch = <char*>((<uintptr_t>&space[0] + HOME_ALIGNMENT - 1) & -HOME_ALIGNMENT)

@@ -27,7 +27,7 @@ from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
 from hal.runtime.pool cimport is_interrupted
 from hal.runtime.strided cimport copy_strided
 from hal.runtime.transfer cimport fill_bytes, move_bytes
-from hal.runtime.tuning cimport SHORT_ROW, TILE_BYTES
+from hal.runtime.tuning cimport SHORT_ROW, CHAIN_TILE_BYTES
 
 cdef enum:
     LINE = 64
@@ -233,7 +233,7 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     """The general case: several dimensions, casts, swapped bytes or unaligned items."""
     cdef const Application* application = application_of(operation)
     cdef const Routine* routine = application.routine
-    cdef char space[TILE_BYTES + (2 * MOST_OPERANDS + 1) * LINE]
+    cdef char space[CHAIN_TILE_BYTES + (2 * MOST_OPERANDS + 1) * LINE]
     cdef char* origins[MOST_OPERANDS]
     cdef int64_t steps[MOST_OPERANDS]
     cdef Route routes[MOST_OPERANDS]
@@ -252,7 +252,7 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
         per_item += regions_of(operation)[index].itemsize
         if application.converts and conversions_of(application)[index].cast:
             per_item += routine.itemsizes[index]
-    cdef int64_t capacity = TILE_BYTES // per_item
+    cdef int64_t capacity = CHAIN_TILE_BYTES // per_item
     cdef bint has_short_rows = shape_of(operation)[operation.ndim - 1] < min(<int64_t>SHORT_ROW,
                                                                              capacity)
     hand.call.steps = steps

@@ -3,9 +3,10 @@ from libc.stdint cimport uint64_t
 
 from hal.core.brief cimport run_in_place
 from hal.core.command cimport (
-    BARRIER, BLOCKS, DISPATCH, FILL, name_of, NOTHING, resolve, STRIDED, UPDATE,
+    APPLY, BARRIER, BLOCKS, DISPATCH, FILL, name_of, NOTHING, resolve, STRIDED, UPDATE,
 )
 from hal.host.dispatch cimport execute_dispatch
+from hal.host.elementwise cimport execute_apply
 from hal.host.transfers cimport execute_blocks, execute_strided
 from hal.native.sync cimport load_relaxed
 from hal.runtime.pool cimport is_interrupted
@@ -17,6 +18,8 @@ from hal.runtime.tuning cimport BRIEF_COST, CHUNK_COST, COMMAND_COST, share_cost
 cdef int execute_untraced(Run* run, const Pass* current, const Command* command) noexcept nogil:
     if command.kind == DISPATCH:
         return execute_dispatch(run, current, command)
+    if command.kind == APPLY:
+        return execute_apply(run, current, command)
     if command.kind == STRIDED:
         return execute_strided(run, current, command)
     if command.kind == BLOCKS:

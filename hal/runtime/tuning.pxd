@@ -77,7 +77,7 @@ cdef enum:  # Transfers
 
 cdef enum:  # Elementwise work
     # One tile of all of a chain's operands. Smaller stays in a nearer cache; larger calls less.
-    TILE_BYTES = 32 << 10
+    CHAIN_TILE_BYTES = 32 << 10
     # The fewest items in a tile, below which calling a loop costs more than running it.
     LEAST_TILE = 256
     # Rows with fewer items are packed together, which costs a copy and saves a call for each.
