@@ -8,7 +8,6 @@ foreach name : [
   'items',
   'planned',
   'memory',
-  'processor',
   'shared',
   'transfers',
 ]
