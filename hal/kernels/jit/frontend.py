@@ -27,6 +27,19 @@ from hal.kernels.jit.pipeline import CLAIMS, Pipeline, UncheckedPipeline
 Result: TypeAlias = tuple[ObjectCode, dict[str, object]]  # and the environments that it needs
 
 _SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
+# numba keeps its reference counting out of line, and a call in a loop stops vectorization. Bindings
+# have no count, so with the test for that inlined, their calls vanish.
+_COUNT_IF_OWNED = """
+define internal void @hal_{name}(ptr %count) alwaysinline {{
+  %unowned = icmp eq ptr %count, null
+  br i1 %unowned, label %done, label %owned
+owned:
+  call void @{name}(ptr %count)
+  br label %done
+done:
+  ret void
+}}
+"""
 
 
 @contextmanager
@@ -80,11 +93,12 @@ def _compile(function: Any, options: Options, kinds: Sequence[Any], pipeline: ty
 
 def _is_bounded(function: Any, module: Any, callers: frozenset[str] = frozenset()) -> bool:
     """Whether an LLVM function has no loop, and calls nothing that might have one."""
+    name: str = function.name
+    if name.startswith("hal_NRT"):
+        return True
     if function.is_declaration:
-        name = function.name
-        return bool(name.startswith("llvm.") and not name.startswith("llvm.mem")) or (
-            name.removesuffix("f") in vars(math)
-        )
+        is_intrinsic = name.startswith("llvm.") and not name.startswith("llvm.mem")
+        return is_intrinsic or name.removesuffix("f") in vars(math)
     successors = {}
     for block in function.blocks:
         *_, last = instructions = list(block.instructions)
@@ -105,7 +119,12 @@ def _is_bounded(function: Any, module: Any, callers: frozenset[str] = frozenset(
 def _join(driver: str, bodies: Sequence[Any], output_dtypes: tuple[str, ...] = ()) -> Result:
     module = llvm.parse_assembly(driver)
     for body in bodies:
-        module.link_in(llvm.parse_assembly(append_messages(body.library.get_llvm_str())))
+        assembly = append_messages(body.library.get_llvm_str())
+        for name in ("NRT_incref", "NRT_decref"):
+            if f"call void @{name}(" in assembly:
+                assembly = assembly.replace(f"call void @{name}(", f"call void @hal_{name}(")
+                assembly += _COUNT_IF_OWNED.format(name=name)
+        module.link_in(llvm.parse_assembly(assembly))
         function = module.get_function(body.fndesc.llvm_func_name)
         function.add_function_attribute("alwaysinline")
     bounded = _is_bounded(function, module)
