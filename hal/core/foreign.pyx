@@ -186,6 +186,12 @@ cdef object adopt(object operand, const char* name):
                     f"protocol or DLPack, not {type(operand).__name__}")
 
 
+cdef str why_read_only(cnp.ndarray array):
+    if isinstance((<object>array).base, TensorStorage):
+        return ": it requires grad, so write to it under torch.no_grad() or to its detach()"
+    return ""
+
+
 cdef object storable_value(object value, cnp.dtype dtype):
     label = stood_in_for(dtype)
     if is_tensor(value):

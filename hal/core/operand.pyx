@@ -2,7 +2,7 @@
 from libc.stdlib cimport llabs
 
 from hal.core.bits cimport READ
-from hal.core.foreign cimport adopt
+from hal.core.foreign cimport adopt, why_read_only
 from hal.core.memory cimport BufferView, Slot
 
 import numpy as np
@@ -54,7 +54,7 @@ cdef int describe_other(Draft* draft, Operand* operand, object value, const char
         raise TypeError(
             f"{name.decode()} has dtype {value.dtype}, which holds pointers that hal cannot move")
     else:
-        raise PermissionDeniedError(f"{name.decode()} is read-only")
+        raise PermissionDeniedError(f"{name.decode()} is read-only{why_read_only(value)}")
     check_memory(<Memory>source, name, access, usage)
     note_device(draft, <Memory>source, name)
     return keep(draft, value)
