@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from hal.core.backend cimport Backend
+from hal.core.backend cimport Backend, Execute
 from hal.core.draft cimport Draft
 from hal.core.run cimport Run
 
@@ -11,3 +11,6 @@ cdef int run_now(Draft* draft) except -1
 # Executes an opened run on this thread, answering Ctrl-C. The GIL is kept only if `cost` is brief;
 # an unknown cost is INT64_MAX. Leaves a fault in the run.
 cdef int execute_here(Backend device, Run* run, int64_t cost) except -1
+# The same with another function in place of the device's, for work that is no command.
+cdef int execute_with(Backend device, Execute execute, void* state, Run* run,
+                      int64_t cost) except -1

@@ -33,17 +33,22 @@ cdef bint handle_signals(Context* context) noexcept nogil:
 
 
 cdef int execute_here(Backend device, Run* run, int64_t cost) except -1:
+    return execute_with(device, device.execute, device.state, run, cost)
+
+
+cdef int execute_with(Backend device, Execute execute, void* state, Run* run,
+                      int64_t cost) except -1:
     global interrupted_by
     if device.is_host and is_brief(cost):
         run.context.pool = no_helpers
-        device.execute(device.state, run)
+        execute(state, run)
         return 0
     run.context.pool = device.pool
     if is_main_thread():
         run.context.poll = handle_signals
         run.context.poller = this_thread()
     with nogil:
-        device.execute(device.state, run)
+        execute(state, run)
     if load_relaxed(&run.context.interrupted):
         error, interrupted_by = interrupted_by, None
         take_fault(run)
