@@ -167,7 +167,7 @@ cdef cnp.dtype to_dtype(object dtype):
 
 
 cdef tuple to_shape(object shape):
-    if not isinstance(shape, (tuple, list)) and not getattr(shape, "ndim", 0):
+    if not isinstance(shape, (tuple, list, range)) and not getattr(shape, "ndim", 0):
         return (to_size(shape, "shape"),)
     if len(shape) > MOST_DIMENSIONS:
         refuse_range("the number of dimensions", len(shape), MOST_DIMENSIONS)

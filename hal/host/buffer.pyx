@@ -20,3 +20,6 @@ cdef class HostBuffer(Buffer):
         if self.ledger is not None:
             add_relaxed(&self.ledger.live_bytes, -self.size)
         release_block(&self.block)
+
+    cdef Buffer new_span(self):
+        return HostBuffer.__new__(HostBuffer)
