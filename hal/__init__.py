@@ -36,5 +36,6 @@ from hal.host.allocator import HostAllocator
 from hal.host.buffer import HostBuffer
 from hal.host.device import HostDevice, get_num_threads, set_num_threads
 from hal.immediate import copy, copy_blocks, dispatch, fill
+from hal.joins import concatenate, stack
 from hal.kernels import get_include
 from hal.kernels.functions import atomic_add, elementwise, kernel

@@ -2,6 +2,7 @@ foreach name : [
   'arrays',
   'compute',
   'immediate',
+  'joins',
 ]
   py.extension_module(name, name + '.pyx', dependencies: native, install: true, subdir: 'hal')
   py.install_sources(name + '.pyi', subdir: 'hal')

@@ -1,6 +1,7 @@
 foreach name : [
   'grid',
   'indexed',
+  'joined',
   'machine',
   'overlap',
   'strided',

@@ -1,7 +1,7 @@
 """Copies between strided layouts, tile by tile."""
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs, getenv, atoi
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from hal.native.vector cimport LANE, LINE, MOST_SHUFFLE_INPUTS, NO_BYTE, end_streaming, prefetch_far, prefetch
 from hal.runtime.grid cimport Grid, move_grid
@@ -190,7 +190,7 @@ cdef void shuffle_tile(const Tiling* tiling, char* dst, const char* src, int64_t
     cdef int64_t dst_step = rest.column_strides[DST_SIDE], src_step = rest.column_strides[SRC_SIDE]
     cdef int64_t groups = max(columns - shuffle.spare + shuffle.group, 0) // shuffle.group
     cdef int64_t _row, done = groups * shuffle.group
-    rest.row_strides = shuffle.channels.strides
+    memcpy(rest.row_strides, shuffle.channels.strides, sizeof(rest.row_strides))
     for _row in range(rows):
         path.shuffle(dst, shuffle.group * dst_step, src + shuffle.offset, shuffle.group * src_step,
                      shuffle.pitch, shuffle.masks[0], shuffle.inputs, groups)

@@ -1,0 +1,25 @@
+from libc.stdint cimport int64_t
+
+from hal.runtime.pool cimport Context
+
+
+cdef struct Piece:
+    const char* src
+    int64_t end  # along the joined axis; it starts where the piece before it ends
+
+
+# Copies pieces into neighbouring ranges of one axis. None shares a byte with `dst`, which is not
+# empty.
+cdef struct Join:
+    char* dst
+    int64_t itemsize
+    int ndim
+    int axis
+    const int64_t* shape
+    const int64_t* dst_strides
+    const int64_t* src_strides  # `ndim` for each piece; NULL if they and `dst` are in C order
+    const Piece* pieces
+    int64_t count
+
+# Runs on the pool. Not 0 if interrupted.
+cdef int copy_joined(Context* context, const Join* join) noexcept nogil
