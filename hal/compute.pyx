@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 import hal.kernels.ufuncs  # no-cython-lint: it registers ufuncs with core
 
 from hal.arrays cimport new_array
+from hal.core cimport apply as core_apply
 from hal.core.apply cimport draft_apply
 from hal.core.draft cimport Draft, close_draft, open_draft
 from hal.core.immediate cimport run_now
@@ -12,6 +13,9 @@ from hal.core.immediate cimport run_now
 
 cdef object make_array(object maker, int ndim, const int64_t* shape, cnp.dtype dtype):
     return new_array(ndim, shape, dtype, False)
+
+
+core_apply.new_array_output = make_array
 
 
 def apply(function, *inputs, out=None):

@@ -25,6 +25,9 @@ cdef struct Application:
 # Returns a new ndarray or a temporary, in C order.
 ctypedef object (*MakeOutput)(object maker, int ndim, const int64_t* shape, cnp.dtype dtype)
 
+# Makes an ndarray on pooled memory. hal.compute sets it, since the pool lies above core.
+cdef MakeOutput new_array_output
+
 # Returns the output, or a tuple of them. It calls `make_output` only after every check has passed.
 cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
                         MakeOutput make_output, object maker)

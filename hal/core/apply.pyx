@@ -184,7 +184,7 @@ cdef int find_conversions(Request* request, Loop loop) except -1:
     request.converts = False
     request.scalar_size = 0
     for index in range(request.count):
-        request.conversions[index] = Conversion(NULL, NULL)
+        memset(request.conversions + index, 0, sizeof(Conversion))
         if request.operands[index].layout == NULL:
             if index < request.input_count:
                 request.scalar_size += padded(loop.routine.itemsizes[index])

@@ -1,42 +1,36 @@
 """The casts and byte swaps that apply makes on the way into and out of a loop."""
 cimport numpy as cnp
-from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetPointer
+
+from hal.runtime.casts cimport COMPLEX_FLOAT, FLOAT, HALF, INT8, INT64, NOT_A_NUMBER, TRUTH, UINT8
+from hal.native.sync cimport lowest_bit
 
 
 cdef extern from "numpy/arrayobject.h":
     enum:
-        NPY_NTYPES_ABI_COMPATIBLE
+        NPY_HALF
     ctypedef struct ArrFuncs "PyArray_ArrFuncs":
-        void* cast[1]
         void* copyswapn
-        PyObject* castdict
     ArrFuncs* functions_of "PyDataType_GetArrFuncs"(cnp.dtype)
     bint can_cast "PyArray_CanCastTypeTo"(cnp.dtype, cnp.dtype, cnp.NPY_CASTING)
 
 cnp.import_array()
 
 
-cdef inline bint is_number(cnp.dtype dtype) noexcept:
-    return cnp.PyTypeNum_ISNUMBER(dtype.type_num)
-
-
-cdef Cast find_cast(cnp.dtype source, cnp.dtype result) except? NULL:
-    cdef ArrFuncs* functions = functions_of(source)
-    if not is_number(source) or not (is_number(result) or result.type_num == cnp.NPY_TIMEDELTA):
-        return NULL
-    if result.type_num < NPY_NTYPES_ABI_COMPATIBLE:
-        return <Cast>functions.cast[result.type_num]
-    if functions.castdict == NULL:
-        return NULL
-    capsule = (<dict>functions.castdict).get(result.type_num)
-    return NULL if capsule is None else <Cast>PyCapsule_GetPointer(capsule, NULL)
+cdef Number number_of(cnp.dtype dtype) noexcept:
+    cdef int code = dtype.type_num
+    if cnp.PyTypeNum_ISINTEGER(code):
+        return <Number>((INT8 if cnp.PyTypeNum_ISSIGNED(code) else UINT8)
+                        + lowest_bit(dtype.itemsize))
+    if cnp.NPY_FLOAT <= code <= cnp.NPY_LONGDOUBLE:
+        return <Number>(FLOAT + code - cnp.NPY_FLOAT)
+    if cnp.NPY_CFLOAT <= code <= cnp.NPY_CLONGDOUBLE:
+        return <Number>(COMPLEX_FLOAT + code - cnp.NPY_CFLOAT)
+    return HALF if code == NPY_HALF else TRUTH if code == cnp.NPY_BOOL else NOT_A_NUMBER
 
 
 cdef bint find_conversion(Conversion* conversion, cnp.dtype dtype, cnp.dtype loop_dtype,
                           bint is_output, str function_name) except -1:
     cdef cnp.dtype native = dtype
-    conversion[0] = Conversion(NULL, NULL)
     if not cnp.PyArray_ISNBO(dtype.byteorder) and not cnp.PyTypeNum_ISEXTENDED(dtype.type_num):
         native = cnp.PyArray_DescrNewByteorder(dtype, b"=")
         conversion.swap = <CopySwap>functions_of(dtype).copyswapn
@@ -48,8 +42,10 @@ cdef bint find_conversion(Conversion* conversion, cnp.dtype dtype, cnp.dtype loo
             and (is_output or loop_dtype.type_num != cnp.NPY_BOOL)):
         raise TypeError(f"cannot cast the {'output' if is_output else 'input'} of {function_name} "
                         f"from {source} to {result} under the rule 'same_kind'")
-    conversion.cast = find_cast(source, result)
-    if conversion.cast == NULL:
+    conversion.cast, conversion.loop_type = number_of(native), number_of(loop_dtype)
+    if loop_dtype.type_num == cnp.NPY_TIMEDELTA and not is_output:
+        conversion.loop_type = INT64
+    if conversion.cast == NOT_A_NUMBER or conversion.loop_type == NOT_A_NUMBER:
         raise TypeError(f"{function_name} would need a cast from {source} to {result}, and apply "
                         "casts only NumPy's own numbers; convert with astype first")
     return True

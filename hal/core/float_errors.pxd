@@ -1,13 +1,7 @@
 cimport cython
 
 from hal.core.loop cimport Loop
-
-
-cdef extern from "<fenv.h>" nogil:
-    enum:
-        FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW, FE_INVALID
-    int fetestexcept(int flags)
-    int feclearexcept(int flags)
+from hal.native.fenv cimport FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW
 
 
 # What one np.errstate asks of one loop. Called with flags of fenv.h, it reports them.

@@ -7,6 +7,7 @@ cimport numpy as cnp
 from cpython.contextvars cimport get_value
 
 from hal.core.loop cimport Loop
+from hal.native.fenv cimport FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
 
 
 cdef extern from "numpy/ufuncobject.h":

@@ -19,10 +19,12 @@ from hal.core.command cimport (
     strides_of,
 )
 from hal.core.conversion cimport Conversion
-from hal.core.float_errors cimport describe_flags, feclearexcept, fetestexcept
+from hal.core.float_errors cimport describe_flags
 from hal.core.loop cimport GRAIN, MOST_OPERANDS, Routine
 from hal.core.run cimport BAD_NUMBER, FAILED, Pass, Run, fail_command, fail_with_raised, remark
+from hal.native.fenv cimport feclearexcept, fetestexcept
 from hal.native.kernel cimport MESSAGE_SIZE
+from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers
 from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
 from hal.runtime.pool cimport is_interrupted
 from hal.runtime.strided cimport copy_strided
@@ -149,7 +151,7 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
     """Run the loop once over a box, passing through `buffer` whatever it cannot take in place."""
     cdef const Application* application = application_of(operation)
     cdef const Routine* routine = application.routine
-    cdef Conversion conversion = Conversion(NULL, NULL)
+    cdef Conversion conversion = Conversion(NULL, NOT_A_NUMBER, NOT_A_NUMBER)
     cdef Route* route
     cdef int64_t itemsize, count
     cdef int index, status
@@ -188,7 +190,8 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
         if conversion.swap:
             conversion.swap(route.packed, itemsize, NULL, 0, count, True, NULL)
         if conversion.cast:
-            conversion.cast(route.packed, hand.bindings[index], count, NULL, NULL)
+            cast_numbers(hand.bindings[index], conversion.loop_type, route.packed, conversion.cast,
+                         count)
 
     hand.call.end[0] = box.items
     status = routine.function(&hand.call)
@@ -200,7 +203,8 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
         if application.converts:
             conversion = conversions_of(application)[index]
         if conversion.cast:
-            conversion.cast(hand.bindings[index], route.packed, box.items, NULL, NULL)
+            cast_numbers(route.packed, conversion.cast, hand.bindings[index], conversion.loop_type,
+                         box.items)
         if conversion.swap:
             conversion.swap(route.packed, itemsize, NULL, 0, box.items, True, NULL)
         if route.packed != route.start and copy_strided(

@@ -89,6 +89,7 @@ def test_scalars_are_promoted_like_numpy(ufunc):
     check(ufunc, 7.5, np.float32(2))
 
 
+@pytest.mark.filterwarnings("ignore:non-integer arg", "ignore:floating point number truncated")
 def test_scipy_special_matches_its_own_calls(low_share_cost):
     special = pytest.importorskip("scipy.special")
     random = np.random.default_rng(3)
