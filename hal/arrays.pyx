@@ -102,6 +102,8 @@ cdef cnp.ndarray allocate_shaped(object shape, object dtype, Form form):
     if type(shape) is int:
         extents[0] = to_size(shape, "shape")
     else:
+        if type(shape) is list:
+            shape = tuple(<list>shape)
         if type(shape) is not tuple or len(<tuple>shape) > MOST_DIMENSIONS:
             shape = to_shape(shape)
         ndim = len(<tuple>shape)

@@ -37,6 +37,7 @@ cdef class Exported(Memory):
 
 @cython.final
 @cython.internal
+@cython.no_gc  # it is mostly reached through ndarrays, which the collector does not enter
 cdef class TensorStorage(Revocable):
     """Keeps a torch tensor's storage alive. torch may still move or free the bytes in it."""
 
@@ -46,9 +47,9 @@ cdef class TensorStorage(Revocable):
     cdef uint64_t end
 
     cdef bint is_backed(self) except -1:
-        cdef uint64_t first = self.storage.data_ptr()
-        return first != 0 and first <= self.start and self.end <= first + <uint64_t>(
-            self.storage.nbytes())
+        cdef uint64_t first = torch.storage_address(self.storage)
+        cdef uint64_t size = torch.storage_size(self.storage)
+        return first != 0 and first <= self.start and self.end <= first + size
 
     cdef int check(self) except -1:
         if self.start != self.end and not (
@@ -67,6 +68,11 @@ cdef class Torch:
     cdef object module
     cdef object tensor_class
     cdef Describe describe
+    # Unbound methods: looking them up on each tensor would cost as much as calling them.
+    cdef object is_negated
+    cdef object storage_of
+    cdef object storage_address
+    cdef object storage_size
 
 
 cdef Torch torch = Torch.__new__(Torch)
@@ -78,11 +84,16 @@ cdef bint is_tensor(object operand) except -1:
     if tensor_class is None:
         module = sys.modules.get("torch")
         tensor_class = getattr(module, "Tensor", None)
-        if not isinstance(tensor_class, type):
+        storage_class = getattr(module, "UntypedStorage", None)
+        if not isinstance(tensor_class, type) or storage_class is None:  # perhaps mid-import
             return False
         describe = find_describe(tensor_class)
+        methods = (tensor_class.is_neg, tensor_class.untyped_storage, storage_class.data_ptr,
+                   storage_class.nbytes)
         with cython.critical_section(torch):
             if torch.tensor_class is None:
+                (torch.is_negated, torch.storage_of, torch.storage_address,
+                 torch.storage_size) = methods
                 torch.module, torch.tensor_class, torch.describe = module, tensor_class, describe
     return PyObject_TypeCheck(operand, <PyTypeObject*>tensor_class)
 
@@ -93,11 +104,11 @@ cdef cnp.ndarray adopt_tensor(object tensor, const char* name):
     cdef int axis
     cdef TensorStorage owner = TensorStorage.__new__(TensorStorage)
     cdef bint tracked = tensor.requires_grad and torch.module.is_grad_enabled()
-    if tensor.is_neg():
+    if torch.is_negated(tensor):
         raise InvalidArgumentError(
             f"{name.decode()} is a lazily negated tensor: call resolve_neg() on it first")
     try:
-        owner.storage = tensor.untyped_storage()
+        owner.storage = torch.storage_of(tensor)
         if torch.describe != NULL:
             torch.describe(<void*>tensor, &described)
         else:

@@ -14,13 +14,13 @@ from hal.core.draft cimport Draft, open_draft, reserve_detail
 from hal.core.foreign cimport adopt
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport Memory, hold, to_dtype
-from hal.host.buffer cimport HostBuffer, Ledger
+from hal.host.buffer cimport HostBuffer, Ledger, add_live_bytes
 from hal.host.memory cimport (
     Block, acquire_block, empty_pool, page_bytes, pool_limit, pooled_bytes, refuse_allocation,
     zero_if_untouched,
 )
 from hal.host.shared cimport SharedBlock
-from hal.native.sync cimport add_relaxed, load_relaxed, replace_seq
+from hal.native.sync cimport load_relaxed, replace_seq
 from hal.runtime.tuning cimport BRIEF_COST
 
 from importlib import import_module
@@ -107,7 +107,7 @@ cdef inline void place(HostBuffer buffer, char* data, int64_t size,
 
 
 cdef inline void count(Ledger ledger, int64_t size) noexcept:
-    cdef int64_t live = add_relaxed(&ledger.live_bytes, size) + size
+    cdef int64_t live = add_live_bytes(ledger, size)
     cdef int64_t peak = load_relaxed(&ledger.peak_bytes)
     while live > peak and not replace_seq(&ledger.peak_bytes, peak, live):
         peak = load_relaxed(&ledger.peak_bytes)

@@ -3,7 +3,6 @@ cimport cython
 
 from hal.core.buffer cimport Buffer
 from hal.host.memory cimport release_block
-from hal.native.sync cimport add_relaxed
 
 
 @cython.final
@@ -18,7 +17,7 @@ cdef class HostBuffer(Buffer):
 
     def __dealloc__(self):
         if self.ledger is not None:
-            add_relaxed(&self.ledger.live_bytes, -self.size)
+            add_live_bytes(self.ledger, -self.size)
         release_block(&self.block)
 
     cdef Buffer new_span(self):

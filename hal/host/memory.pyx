@@ -14,11 +14,11 @@ from posix.mman cimport (
 
 from hal.native.sync cimport (
     Atomic, LineGap, add_relaxed, add_seq, load_acquire, load_relaxed, load_seq, name_thread, now,
-    pthread_atfork, replace_seq, sleep_while, start_thread, store_release, store_seq, wake,
+    pthread_atfork, relax, replace_seq, sleep_while, start_thread, store_release, store_seq, wake,
 )
-from hal.runtime.lock cimport Lock, lock, unlock
 from hal.runtime.tuning cimport (
-    HEAP_BLOCK_LIMIT, POOL_FRACTION, RESIDENCY_CHECK_BYTES, SHELF_HEAP_BYTES, SWEEP_SECONDS,
+    HEAP_BLOCK_LIMIT, POOL_FRACTION, RESIDENCY_CHECK_BYTES, SHELF_HEAP_BYTES, SPIN_NANOSECONDS,
+    SWEEP_SECONDS,
 )
 
 from hal.core.errors import ResourceExhaustedError
@@ -49,7 +49,7 @@ cdef struct Idle:
 
 
 cdef struct Shelf:
-    Lock lock  # guards the rest; nothing else is locked under it
+    Atomic busy  # a lock on the rest; nothing else is locked under it
     int64_t heap_bytes
     Idle* newest[CLASSES]
     LineGap gap
@@ -69,6 +69,25 @@ cdef int64_t huge_page_size = page_size * (page_size // 8)  # what one page of e
 cdef int64_t limit = idle_limit(POOL_FRACTION)
 cdef int64_t shelf_heap_limit = min(<int64_t>SHELF_HEAP_BYTES, limit // (4 * SHELVES))
 cdef int64_t mapped_limit = limit - SHELVES * shelf_heap_limit
+
+
+cdef void wait_for(Shelf* shelf) noexcept nogil:
+    cdef int64_t patience = now() + SPIN_NANOSECONDS
+    while load_relaxed(&shelf.busy) or not replace_seq(&shelf.busy, False, True):
+        if now() < patience:
+            relax()
+        else:
+            sleep_while(&shelf.busy, True, SPIN_NANOSECONDS)
+
+
+cdef inline void lock(Shelf* shelf) noexcept nogil:
+    if not replace_seq(&shelf.busy, False, True):
+        wait_for(shelf)
+
+
+cdef inline void unlock(Shelf* shelf) noexcept nogil:
+    """Wake nobody: waiters are rare, and looking for them is a tenth of a small allocation."""
+    store_release(&shelf.busy, False)
 
 
 cdef inline int step_bits(int64_t size) noexcept nogil:
@@ -157,7 +176,7 @@ cdef inline char* retire_record(Idle* idle) noexcept nogil:
 
 
 cdef inline Idle* take(Shelf* shelf, int size_class, int64_t alignment) noexcept nogil:
-    lock(&shelf.lock)
+    lock(shelf)
     cdef Idle* idle = shelf.newest[size_class]
     if idle == NULL or <uintptr_t>idle.data & (alignment - 1):
         idle = NULL
@@ -165,7 +184,7 @@ cdef inline Idle* take(Shelf* shelf, int size_class, int64_t alignment) noexcept
         shelf.newest[size_class] = idle.next
         if idle.capacity <= HEAP_BLOCK_LIMIT:
             shelf.heap_bytes -= idle.capacity
-    unlock(&shelf.lock)
+    unlock(shelf)
     return idle
 
 
@@ -241,13 +260,13 @@ cdef bint shelve(char* data, int64_t capacity) noexcept nogil:
             return False
     cdef Shelf* shelf = own_shelf()
     cdef Idle** newest = &shelf.newest[class_of(capacity)]
-    lock(&shelf.lock)
+    lock(shelf)
     cdef bint fits = shelf.heap_bytes + heap_bytes <= shelf_heap_limit
     if fits:
         idle[0] = Idle(newest[0], data, capacity, load_relaxed(&epoch))
         newest[0] = idle
         shelf.heap_bytes += heap_bytes
-    unlock(&shelf.lock)
+    unlock(shelf)
     return fits
 
 
@@ -282,7 +301,7 @@ cdef bint sweep_shelf(Shelf* shelf, int64_t before, int64_t* heap_freed) noexcep
     cdef int64_t capacity, freed = 0
     cdef int size_class
     cdef bint left = False
-    lock(&shelf.lock)
+    lock(shelf)
     for size_class in range(CLASSES):
         link = &shelf.newest[size_class]
         while link[0] != NULL and link[0].epoch >= before:
@@ -290,7 +309,7 @@ cdef bint sweep_shelf(Shelf* shelf, int64_t before, int64_t* heap_freed) noexcep
             left = True
         stale[size_class] = link[0]
         link[0] = NULL
-    unlock(&shelf.lock)
+    unlock(shelf)
     for size_class in range(CLASSES):
         while stale[size_class] != NULL:
             idle = stale[size_class]
@@ -299,9 +318,9 @@ cdef bint sweep_shelf(Shelf* shelf, int64_t before, int64_t* heap_freed) noexcep
             if capacity <= HEAP_BLOCK_LIMIT:
                 freed += capacity
             give_back(retire_record(idle), capacity)
-    lock(&shelf.lock)
+    lock(shelf)
     shelf.heap_bytes -= freed
-    unlock(&shelf.lock)
+    unlock(shelf)
     heap_freed[0] += freed
     return left
 
@@ -357,9 +376,9 @@ cdef int64_t pooled_bytes() noexcept nogil:
     cdef int64_t total = load_relaxed(&mapped_bytes)
     cdef int index
     for index in range(shelves_in_use()):
-        lock(&shelves[index].lock)
+        lock(&shelves[index])
         total += shelves[index].heap_bytes
-        unlock(&shelves[index].lock)
+        unlock(&shelves[index])
     return total
 
 
@@ -392,7 +411,7 @@ cdef void start_child_empty() noexcept nogil:
     cdef int64_t heap_freed = 0
     cdef int index
     for index in range(shelves_in_use()):
-        if load_relaxed(&shelves[index].lock.state) == 0:
+        if load_relaxed(&shelves[index].busy) == 0:
             sweep_shelf(&shelves[index], INT64_MAX, &heap_freed)
         memset(&shelves[index], 0, sizeof(Shelf))
     store_seq(&mapped_bytes, 0)
