@@ -19,7 +19,8 @@ cdef class Allocator:
         `usage` and `access` permit everything unless they are given. With `shared`, the buffer
         reaches other processes through multiprocessing without a copy.
         """
-        cdef Request request = read_request(self, memory_type, usage, access)
+        cdef Request request
+        read_request(self, &request, memory_type, usage, access)
         request.size = to_size(size, "size")
         request.zero = zero
         request.shared = shared
@@ -33,7 +34,8 @@ cdef class Allocator:
 
     def wrap(self, obj, *, memory_type=None, usage=None, access=None):
         """Return a buffer on the memory of `obj`, a contiguous array or bytes, without a copy."""
-        cdef Request request = read_request(self, memory_type, usage, access)
+        cdef Request request
+        read_request(self, &request, memory_type, usage, access)
         return finish(self, self.wrap_object(obj, &request), &request)
 
     cdef Buffer new_buffer(self, const Request* request):
@@ -50,16 +52,19 @@ cdef int to_some_flags(object value, object kind, const char* name) except -1:
     return bits
 
 
-cdef inline Request read_request(Allocator allocator, memory_type, usage, access) except *:
+cdef inline int read_request(Allocator allocator, Request* request, memory_type, usage,
+                             access) except -1:
     if allocator.device is None:
         raise TypeError("allocators come from a device: use hal.device().allocator")
     if allocator.device.closed:
         allocator.device.require_open()
-    return Request(
-        size=0, alignment=64, zero=False, shared=False,
-        type_bits=0 if memory_type is None else to_flags(memory_type, MemoryType, "memory_type", 0),
-        access_bits=0 if access is None else to_some_flags(access, MemoryAccess, "access"),
-        usage_bits=ANY_USAGE if usage is None else to_some_flags(usage, BufferUsage, "usage"))
+    # Field by field: copying a struct that was just written stalls the CPU.
+    request.size, request.alignment, request.zero, request.shared = 0, 64, False, False
+    request.type_bits = 0 if memory_type is None else to_flags(
+        memory_type, MemoryType, "memory_type", 0)
+    request.access_bits = 0 if access is None else to_some_flags(access, MemoryAccess, "access")
+    request.usage_bits = ANY_USAGE if usage is None else to_some_flags(usage, BufferUsage, "usage")
+    return 0
 
 
 cdef inline Buffer finish(Allocator allocator, Buffer buffer, const Request* request):
