@@ -29,8 +29,15 @@ settings.load_profile("seeded")
 def pytest_generate_tests(metafunc):
     """Run each test that takes `device` on every device of this machine."""
     if "device" in metafunc.fixturenames:
-        names = [getattr(entry, "name", entry) for entry in hal.devices()]
-        metafunc.parametrize("device", names, indirect=True)
+        metafunc.parametrize("device", hal.devices(), indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_disk_cache(tmp_path_factory):
+    """Keep compiled kernels out of the user's cache, and the user's out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HAL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture
