@@ -1,0 +1,143 @@
+"""The disk cache of compiled functions, and the quality of the code in it."""
+
+import platform
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+
+import hal
+
+numba = pytest.importorskip("numba")
+
+from hal.kernels.jit import frontend, linker
+
+X = np.array([1.0])
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """The optimized assembly of each function that is compiled, starting from an empty cache."""
+    modules = []
+
+    def emit_object(module, exported):
+        content = linker.emit_object(module, exported)
+        modules.append(str(module))
+        return content
+
+    monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(frontend, "emit_object", emit_object)
+    return modules
+
+
+def run(function, **options):
+    return hal.apply(hal.elementwise(**options)(function), X)[0]
+
+
+def module_with(**values):
+    module = types.ModuleType("settings")
+    vars(module).update(values)
+    return module
+
+
+def with_global(text, value):
+    return eval(text, {"given": value})
+
+
+CHANGES = {
+    "constant": lambda n: eval(f"lambda x: x + {n}"),
+    "closure": lambda n: lambda x: x + n,
+    "global": lambda n: with_global("lambda x: x + given", n),
+    "inner": lambda n: with_global("lambda x: (lambda: x + given)()", n),
+    "array": lambda n: with_global("lambda x: x + given[5000]", np.eye(1, 10_000, 5000)[0] * n),
+    "module": lambda n: with_global("lambda x: x + given.n", module_with(n=n)),
+    "helper": lambda n: with_global("lambda x: given(x)", numba.njit(lambda x: x + n)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_every_frozen_value_is_in_the_key(compiled, change):
+    assert [run(CHANGES[change](n)) for n in (1, 2, 1, 2)] == [2, 3, 2, 3]
+    assert len(compiled) == 2
+
+
+def test_a_helper_compiled_from_old_values_does_not_reach_the_cache(compiled):
+    def make(before):
+        helper = with_global("lambda x: x + given", before)
+        jitted = numba.njit(helper)
+        if before != 2:
+            jitted(1.0)
+            helper.__globals__["given"] = 2
+        return lambda x: jitted(x)
+
+    assert (run(make(1)), run(make(2))) == (2, 3)
+
+
+def test_what_cannot_be_told_apart_is_not_stored(compiled, tmp_path):
+    for n in (1, 2):
+        helper = numba.extending.register_jitable(CHANGES["closure"](n))
+        assert run(with_global("lambda x: given(x)", helper)) == 1 + n
+    assert run(lambda x: x, cache=False) == 1
+    assert not list(tmp_path.rglob("*.cached"))
+
+
+def test_damaged_or_unusable_cache(compiled, tmp_path, monkeypatch):
+    function = CHANGES["closure"](1)
+    run(function)
+    (path,) = tmp_path.rglob("*.cached")
+    path.write_bytes(path.read_bytes()[:-9])
+    assert (run(function), run(function), len(compiled)) == (2, 2, 2)
+    monkeypatch.setenv("HAL_CACHE_DIR", str(path))  # a file, where a folder is needed
+    assert run(function) == 2
+
+
+def test_concurrent_writers(compiled):
+    results = []
+    threads = [
+        threading.Thread(target=lambda: results.append(run(CHANGES["closure"](1)))) for _ in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    compiled.clear()
+    assert [*results, run(CHANGES["closure"](1))] == [2] * 5
+    assert not compiled
+
+
+def test_another_process_needs_numba_only_for_its_runtime(run_script, tmp_path):
+    source = """
+        import sys, numpy as np, hal
+
+        x = np.arange(3.0)
+        assert hal.apply(hal.elementwise(lambda x: np.exp(x) > 2), x).tolist() == [0, 1, 1]
+        print("numba" in sys.modules)
+        assert hal.apply(hal.elementwise(lambda x: np.arange(x).sum()), x).tolist() == [0, 0, 1]
+    """
+    outputs = [run_script(source, env={"HAL_CACHE_DIR": str(tmp_path)}).stdout for _ in range(2)]
+    assert outputs == ["True\n", "False\n"]
+
+
+def test_without_numba_the_error_says_what_to_install(compiled, monkeypatch):
+    monkeypatch.delitem(sys.modules, "hal.kernels.jit.build", raising=False)
+    monkeypatch.setitem(sys.modules, "hal.kernels.jit.linker", None)
+    with pytest.raises(ModuleNotFoundError) as caught:
+        run(lambda x: x)
+    assert "host-hal[jit]" in caught.value.__notes__[0]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs may lack masked stores")
+def test_checked_loops_are_vectorized(compiled):
+    @hal.kernel
+    def stencil(i, j, v: hal.Out[np.float32], u: hal.In[np.float32], reach: int):
+        if j >= reach:
+            v[i, j] = (u[i - 1, j] + u[i, j - reach]) / 2
+
+    u = np.ones((4, 4), np.float32)
+    hal.dispatch(stencil, u.shape, u.copy(), u, 1)
+    hal.apply(hal.elementwise(lambda y, x, a: y + a * x), u, u, 2, out=u)
+    lanes = 16 if "+avx512f" in linker.host_cpu()[1] else 8
+    assert [f"fadd <{lanes} x float>" in module for module in compiled] == [True, True]
+    assert "vector.memcheck" not in compiled[1]  # a test for overlap, which in place would fail
