@@ -66,11 +66,15 @@ class Compiled:
         return build(self.function, self.options, kind, request)
 
     @functools.cached_property
+    def _dispatcher(self) -> Any:
+        from hal.kernels.jit.frontend import make_helper
+
+        return make_helper(self.function, self.options)
+
+    @property
     def _numba_type_(self) -> object:
         """numba reads this, which lets one compiled function call another."""
-        from hal.kernels.jit.frontend import helper_type
-
-        return helper_type(self.function, self.options)
+        return self._dispatcher._numba_type_
 
 
 @functools.lru_cache(maxsize=256)  # a worker gets the same function with every task

@@ -4,14 +4,8 @@
 #locate = #hal.pipeline.layout<bindings = [#hal.pipeline.binding<storage_buffer>]>
 
 hal.executable.source public @exports {
-  hal.executable.export public @saxpy ordinal(0) layout(#saxpy) count(%device: !hal.device) -> (index, index, index) {
-    %one = arith.constant 1 : index
-    hal.return %one, %one, %one : index, index, index
-  }
-  hal.executable.export public @locate ordinal(1) layout(#locate) count(%device: !hal.device) -> (index, index, index) {
-    %one = arith.constant 1 : index
-    hal.return %one, %one, %one : index, index, index
-  }
+  hal.executable.export public @saxpy ordinal(0) layout(#saxpy)
+  hal.executable.export public @locate ordinal(1) layout(#locate)
   builtin.module {
     func.func @saxpy() {
       %one = arith.constant 1 : index

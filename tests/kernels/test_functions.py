@@ -245,7 +245,7 @@ def test_bad_definitions():
 
 
 @pytest.mark.parametrize("count", [1, 70, 10_001])
-@pytest.mark.parametrize("forms", itertools.product(["array", "scalar", "strided"], repeat=3))
+@pytest.mark.parametrize("forms", [*itertools.product(["array", "scalar", "strided"], repeat=3)])
 def test_elementwise_operands(forms, count):
     data = noise((3, 2 * count))
     pick = {"array": np.s_[:count], "scalar": 0, "strided": np.s_[::-2]}

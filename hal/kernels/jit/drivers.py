@@ -257,7 +257,7 @@ class ElementwiseEntry(Routine):
         with builder.if_else(regular) as (contiguous, strided):
             with contiguous:
                 firsts = [self._load(position, 0) for position in range(self._input_count)]
-                hints = module.add_metadata(["hal.loop", independent])
+                hints = module.add_metadata(["hal.loop.contiguous", independent])
                 with self.loop(I64(0), count, hints) as index:
                     offsets = [builder.mul(index, size, flags=["nsw"]) for size in sizes]
                     inputs = [
@@ -265,13 +265,14 @@ class ElementwiseEntry(Routine):
                         for position, first in enumerate(firsts)
                     ]
                     self._compute(inputs, offsets)
-            with strided, self.loop(I64(0), count) as index:
+            hints = module.add_metadata(["hal.loop.strided", independent])
+            with strided, self.loop(I64(0), count, hints) as index:
                 offsets = [builder.mul(index, step, flags=["nsw"]) for step in steps]
                 self._compute([self._load(k, offsets[k]) for k in range(self._input_count)], offsets)
         builder.ret(I32(0))
         # llvmlite cannot spell distinct or self-referring metadata.
         assembly = re.sub(r'!\{ !"hal.group" \}', "distinct !{}", str(module))
-        return re.sub(r'(!\d+) = !\{ !"hal.loop"', r"\1 = distinct !{ \1", assembly)
+        return re.sub(r'(!\d+) = !\{ !"hal.loop.\w+"', r"\1 = distinct !{ \1", assembly)
 
     def _load(self, position: int, offset: Any) -> Any:
         pointer = self.pointer_to(self._stored[position], self._pointers[position], offset)

@@ -84,7 +84,7 @@ class Fingerprint:
         elif isinstance(value, ModuleType):
             self._add_module(value, attributes)
         elif isinstance(value, Compiled):
-            self.is_current &= "_numba_type_" not in vars(value)
+            self.is_current &= "_dispatcher" not in vars(value)
             self._write(tuple(value.options))
             self._add_function(value.function)
         elif kind.__module__ == "numba.core.registry" and hasattr(value, "py_func"):

@@ -55,17 +55,19 @@ def compiling(function: Any) -> Iterator[None]:
             writes = "readonly" in text and ("setitem" in text or "atomic_add" in text)
             hint = " An array that it writes must be hal.Out or hal.InOut." if writes else ""
             raise TypeError(f"{function.__name__} does not compile.{hint}\n{text}") from None
+        except AttributeError as error:  # how numba fails at `readonly_array += 1`
+            raise TypeError(f"{function.__name__} does not compile: {error}") from error
 
 
-def helper_type(function: Any, options: Options) -> object:
-    """Return the numba type of a function that compiled code calls."""
+def make_helper(function: Any, options: Options) -> object:
+    """Return a function as numba needs it when compiled code calls it."""
     decorate = numba.njit(
         boundscheck=options.boundscheck,
         fastmath=options.fastmath,
         error_model="numpy",
         pipeline_class=Pipeline,
     )
-    return numba.typeof(decorate(function))
+    return decorate(function)
 
 
 def _to_numba(function: Any, dtype: DType) -> Any:

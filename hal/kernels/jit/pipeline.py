@@ -7,6 +7,7 @@ from typing import Any
 from numba.core import ir, types
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.errors import TypingError
 from numba.core.ir_utils import build_definitions
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering, NopythonTypeInference
@@ -124,7 +125,9 @@ class UncheckedLower(Lower):
     def lower_inst(self, inst: Any) -> None:
         pointer = None
         if isinstance(inst, ir.SetItem | ir.StaticSetItem):
-            kind = self.typeof(inst.value.name)
+            kind, target = self.typeof(inst.value.name), self.typeof(inst.target.name)
+            if isinstance(target, types.NumpyFlatType) and not target.array_type.mutable:
+                raise TypingError("setitem on a readonly array", inst.loc)  # numba lets this by
             if isinstance(kind, types.Number | types.Boolean):
                 pointer = self._claim(inst.target, inst)
         if pointer is None:
