@@ -25,6 +25,7 @@ cdef struct Dispatch:
     int32_t geometry_at
     int32_t geometry_count
     bint indirect
+    bint outputs_may_overlap  # two of them, depending on how slots are bound
     # Nothing is left to decide: no slots, nothing read late, no binding that needs a temporary.
     bint plain
 

@@ -8,7 +8,9 @@ from libc.string cimport memcpy, memset
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
-from hal.core.command cimport DISPATCH, MOST_REGIONS, ON_DEVICE, Operation, Region, regions_of
+from hal.core.command cimport (
+    DISPATCH, IN_SLOT, MOST_REGIONS, ON_DEVICE, SLOT_SHIFT, Operation, Region, regions_of,
+)
 from hal.core.draft cimport Draft, keep, reserve_operation
 from hal.core.executable cimport (
     MOST_BINDINGS, MOST_CONSTANTS, Kernel, Parameter, store_constant, to_axes, to_workgroup,
@@ -312,8 +314,13 @@ cdef int check_overlap(Operation* operation, Kernel kernel) except -1:
     cdef Dispatch* dispatch = dispatch_of(operation)
     cdef const Region* regions = regions_of(operation)
     cdef int first, second
+    dispatch.outputs_may_overlap = False
     for second in range(dispatch.binding_count):
         for first in range(second):
+            if (regions[first].access & regions[second].access & WRITE
+                    and (regions[first].address | regions[second].address) & IN_SLOT
+                    and (regions[first].address ^ regions[second].address) >> SLOT_SHIFT):
+                dispatch.outputs_may_overlap = True
             if ((regions[first].access | regions[second].access) & WRITE
                     and ranges_meet(regions + first, regions[first].address,
                                     regions + second, regions[second].address)):

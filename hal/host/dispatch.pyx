@@ -6,7 +6,7 @@ from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memchr, memcpy, memset
 
 from hal.core.bits cimport WRITE
-from hal.core.command cimport IN_SLOT, Command, Operation, Region, regions_of, resolve, slot_index
+from hal.core.command cimport Command, Operation, Region, regions_of, resolve
 from hal.core.dispatch cimport (
     Dispatch, constants_of, count_items, dispatch_of, geometry_of, needs_of, ranges_meet,
     scalar_offsets_of, sizes_of,
@@ -244,15 +244,9 @@ cdef int choose_temporaries(const Launch* launch, uint64_t* staged) noexcept nog
             if not regions[other].access & WRITE:
                 if not staged[0] >> one & 1:  # or else it is written only after the kernel ends
                     staged[0] |= <uint64_t>1 << other
-            elif other < one and base_of(regions + one) != base_of(regions + other):
-                if require_apart(launch, other, one):
-                    return 1
+            elif other < one and dispatch.outputs_may_overlap and require_apart(launch, other, one):
+                return 1
     return 0
-
-
-cdef inline int64_t base_of(const Region* region) noexcept nogil:
-    """Outputs of one base were proved apart when the command was made."""
-    return slot_index(region.address) if region.address & IN_SLOT else -1
 
 
 cdef int require_apart(const Launch* launch, int first, int second) noexcept nogil:

@@ -37,13 +37,19 @@ hal.executable.source public @exports {
       %nx = hal.interface.workgroup.count[0] : index
       %ny = hal.interface.workgroup.count[1] : index
       %nz = hal.interface.workgroup.count[2] : index
-      %out = hal.interface.binding.subspan layout(#locate) binding(0) alignment(64) : memref<?x?x?xi32>{%nx, %ny, %nz}
+      %rows = arith.muli %nx, %ny : index
+      %size = arith.muli %rows, %nz : index
+      %out = hal.interface.binding.subspan layout(#locate) binding(0) alignment(64) : memref<?xi32>{%size}
+      %plane = arith.muli %x, %ny : index
+      %row = arith.addi %plane, %y : index
+      %start = arith.muli %row, %nz : index
+      %at = arith.addi %start, %z : index
       %x100 = arith.muli %x, %hundred : index
       %xy = arith.addi %x100, %y : index
       %xy100 = arith.muli %xy, %hundred : index
       %xyz = arith.addi %xy100, %z : index
       %place = arith.index_cast %xyz : index to i32
-      memref.store %place, %out[%x, %y, %z] : memref<?x?x?xi32>
+      memref.store %place, %out[%at] : memref<?xi32>
       return
     }
   }
