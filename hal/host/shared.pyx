@@ -1,8 +1,9 @@
 """Memory that other processes can map, and that the kernel frees when the last of them is gone.
 
 A segment is a memfd, so it has no name to leave behind. A receiver opens it through the sender's
-/proc/PID/fd and holds a shared flock on it, which ends with its mapping or its life. The creator
-reuses a segment only when no handle is on its way and it can take the exclusive lock.
+/proc/PID/fd and holds a shared flock while it uses it, which ends with its life at the latest. The
+creator reuses a segment only when no handle is on its way and it can take the exclusive lock.
+Both sides keep an idle segment mapped for a while, since mapping costs more than filling it.
 """
 cimport cython
 cimport numpy as cnp
@@ -65,7 +66,9 @@ cdef struct Segment:
     int64_t users  # SharedBlocks in this process
     int sender  # this process's counter in the header, or -1
     int64_t sent_at
-    bint reusable  # made here and never inherited; counted as idle while it has no users
+    bint created_here
+    bint flocked
+    bint reusable  # never inherited; kept, and counted as idle, while it has no users
     int64_t epoch  # when it lost its last user
 
 
@@ -90,6 +93,23 @@ cdef void leave_idle(Segment* segment) noexcept nogil:
         uncount_idle(segment.capacity)
 
 
+cdef void let_go(Segment* segment) noexcept nogil:
+    if segment.flocked:
+        flock(segment.descriptor, LOCK_UN)
+        segment.flocked = False
+        segment.sender = -1  # a reuse would clear the counters
+
+
+cdef bint pin(Segment* segment, int64_t token) noexcept nogil:
+    """Keep another process from reusing its segment, unless it already has."""
+    if segment.created_here or segment.flocked:
+        return True
+    segment.flocked = flock(segment.descriptor, LOCK_SH | LOCK_NB) == 0
+    if load_seq(&segment.header.token) != token:
+        let_go(segment)
+    return segment.flocked
+
+
 cdef void destroy(Segment* segment) noexcept nogil:
     munmap(segment.header, page_bytes() + segment.capacity)
     close(segment.descriptor)
@@ -105,8 +125,12 @@ cdef bint sweep_segments(int64_t before) noexcept nogil:
     lock(&registry_lock)
     while link[0] != NULL:
         segment = link[0]
-        if segment.users or is_in_flight(segment) or (segment.reusable and segment.epoch >= before):
+        if segment.users or is_in_flight(segment):
             left |= segment.users == 0
+            link = &segment.next
+        elif segment.reusable and segment.epoch >= before:
+            let_go(segment)
+            left = True
             link = &segment.next
         else:
             leave_idle(segment)
@@ -138,8 +162,8 @@ cdef Segment* reuse(int64_t capacity, int64_t token) noexcept nogil:
     lock(&registry_lock)
     cdef Segment* segment = segments
     while segment != NULL:
-        if (segment.users == 0 and segment.reusable and segment.capacity == capacity
-                and not is_in_flight(segment)
+        if (segment.users == 0 and segment.reusable and segment.created_here
+                and segment.capacity == capacity and not is_in_flight(segment)
                 and flock(segment.descriptor, LOCK_EX | LOCK_NB) == 0):
             memset(segment.header, 0, sizeof(Header))
             store_seq(&segment.header.token, token)
@@ -156,7 +180,8 @@ cdef Segment* reuse(int64_t capacity, int64_t token) noexcept nogil:
 cdef Segment* find_token(int64_t token) noexcept nogil:
     """Add a user to the segment with this token, if it is mapped here. Needs the lock."""
     cdef Segment* segment = segments
-    while segment != NULL and load_seq(&segment.header.token) != token:
+    while segment != NULL and not (
+            load_seq(&segment.header.token) == token and pin(segment, token)):
         segment = segment.next
     if segment != NULL:
         leave_idle(segment)
@@ -178,6 +203,7 @@ cdef Segment* map_segment(int descriptor, int64_t capacity) noexcept nogil:
     segment.descriptor = descriptor
     segment.users = 1
     segment.sender = -1
+    segment.reusable = True
     return segment
 
 
@@ -259,7 +285,7 @@ cdef Segment* create(int64_t capacity, int64_t token) except? NULL:
             close(descriptor)
     if segment == NULL:
         return NULL
-    segment.reusable = True
+    segment.created_here = True
     store_seq(&segment.header.token, token)
     return enlist(segment)
 
@@ -309,15 +335,13 @@ cdef Segment* open_segment(int64_t token, object path, object identity) except? 
     finally:
         os.close(probe)
     try:
-        if flock(descriptor, LOCK_SH | LOCK_NB) != 0:  # its creator is reusing it
-            return NULL
         segment = map_segment(descriptor, status.st_size - page_bytes())
     finally:
         if segment == NULL:
             close(descriptor)
     if segment == NULL:
         refuse_allocation(status.st_size)
-    if load_seq(&segment.header.token) == token:
+    if pin(segment, token):
         return enlist(segment)
     destroy(segment)
     return NULL

@@ -123,6 +123,27 @@ if __name__ == "__main__":
 
 
 @pytest.mark.unsanitized
+def test_a_stream_of_batches_reuses_blocks_but_none_that_is_held(run_script):
+    source = """
+def produce(pipe):
+    for mark in range(200):
+        pipe.send(hal.full(MiB, mark, np.uint8, shared=True))
+        pipe.recv()
+
+pipe, far_end = multiprocessing.Pipe()
+multiprocessing.get_context("fork").Process(target=produce, args=(far_end,), daemon=True).start()
+held, addresses = {}, set()
+for mark in range(200):
+    held[mark * mark % 7] = mark, pipe.recv()
+    addresses.update(batch.ctypes.data for _, batch in held.values())
+    assert all((batch == its_mark).all() for its_mark, batch in held.values())
+    pipe.send(None)
+assert len(addresses) == descriptors() <= 6
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
 def test_an_inherited_block_is_never_reused(run_script):
     source = """
 array = hal.full(MiB, 6, np.uint8, shared=True)
