@@ -20,5 +20,9 @@ cdef class HostBuffer(Buffer):
             add_live_bytes(self.ledger, -self.size)
         release_block(&self.block)
 
+    def __sizeof__(self):
+        """Count the bytes too: Dask decides by this when to spill."""
+        return object.__sizeof__(self) + self.size
+
     cdef Buffer new_span(self):
         return HostBuffer.__new__(HostBuffer)

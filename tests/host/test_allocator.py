@@ -2,6 +2,7 @@
 
 import gc
 import mmap
+import sys
 import weakref
 
 import numpy as np
@@ -25,6 +26,10 @@ def test_statistics_follow_the_memory_not_the_buffer_object(allocator, shared):
     assert allocator.statistics[:2] == (1000, 1500)
     del view
     assert allocator.statistics[:2] == (0, 1500)
+
+
+def test_getsizeof_counts_the_bytes(allocator):
+    assert 10_000 < sys.getsizeof(allocator.allocate(10_000)) < 11_000
 
 
 def test_a_buffer_in_a_cycle_with_its_device_is_collected():
