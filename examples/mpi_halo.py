@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 
+import mpi4py
 import numpy as np
 
 import hal
@@ -56,7 +57,8 @@ def start_ranks() -> None:
     # This launcher only forks, and these transports only share memory: nothing uses the network.
     launcher = os.path.join(sysconfig.get_path("scripts"), "mpiexec.gforker")
     local = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm", "HAL_NUM_THREADS": "1"}
-    command = [launcher, "-n", "2", sys.executable, __file__]
+    # Under `-m mpi4py` a rank that raises ends the other, which would otherwise wait for ever.
+    command = [launcher, "-n", "2", sys.executable, "-m", mpi4py.__name__, __file__]
     subprocess.run(command, env=os.environ | local, check=True)
 
 

@@ -46,7 +46,7 @@ def _reduce_array(array: NDArray[Any]) -> Any:
 
 def _rebuild_array(handle: Handle, layout: tuple[Any, ...], writable: bool) -> NDArray[Any]:
     shape, dtype, offset, strides = layout
-    array: NDArray[Any] = np.ndarray(shape, dtype, _claim(handle), offset, strides)
+    array: NDArray[Any] = np.ndarray(shape, dtype, memoryview(_claim(handle)), offset, strides)
     array.flags.writeable = writable
     return array
 

@@ -70,7 +70,7 @@ class Unversioned(Forwarding):
         return self.array.__dlpack__()
 
 
-@pytest.mark.parametrize("dtype", "? i1 u2 i4 u8 f2 f4 f8 c8 c16".split())
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8", "c16"])
 @pytest.mark.parametrize("exporter", [Forwarding, Unversioned])
 def test_dtypes_and_strides_arrive(exporter, dtype):
     source = np.arange(24).astype(dtype).reshape(4, 6)[::-1, 1::2].T

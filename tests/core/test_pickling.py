@@ -40,7 +40,9 @@ def test_any_buffer_comes_back_as_an_independent_host_buffer(device, protocol, s
     assert span.read() == b"\7" * size
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b, 5))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b, 5))]
+)
 @pytest.mark.parametrize(
     "options",
     [

@@ -7,8 +7,8 @@ import hal
 
 torch = pytest.importorskip("torch")
 
-NUMPY_DTYPES = "bool uint8 int16 uint16 int64 float16 float32 complex64".split()
-OTHER_DTYPES = "bfloat16 float8_e4m3fn float8_e5m2".split()
+NUMPY_DTYPES = ["bool", "uint8", "int16", "uint16", "int64", "float16", "float32", "complex64"]
+OTHER_DTYPES = ["bfloat16", "float8_e4m3fn", "float8_e5m2"]
 
 
 @pytest.mark.parametrize("name", NUMPY_DTYPES + OTHER_DTYPES)

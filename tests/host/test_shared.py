@@ -34,7 +34,8 @@ def _empty_pool():
 
 
 @pytest.mark.parametrize(
-    "view", [lambda a: a, lambda a: a[::-1, 1::2].T, lambda a: a[3, 4, ...], lambda a: a.view("M8[s]")]
+    "view",
+    [lambda a: a, lambda a: a[::-1, 1::2].T, lambda a: a[3, 4, ...], lambda a: a.view("M8[s]")],
 )
 def test_views_travel_as_small_handles(view):
     sent = view(hal.zeros((100, 100), shared=True))
