@@ -1,10 +1,14 @@
 """Validates barriers. Whatever its masks, a barrier orders everything on each side of it."""
+cimport numpy as cnp
+
 from hal.core.bits cimport ANY_USAGE
 from hal.core.checks cimport resolve_length, to_flags, to_length, to_size
 from hal.core.command cimport BARRIER
 from hal.core.operand cimport describe, Operand
 
 from hal.core.flags import AccessScope, ExecutionStage
+
+cnp.import_array()
 
 
 cdef int check_stage(object stage, const char* name) except -1:
