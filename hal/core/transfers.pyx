@@ -16,6 +16,7 @@ from hal.core.command cimport (
 from hal.core.draft cimport close_draft, open_draft, reserve_detail, reserve_operation
 from hal.core.foreign cimport storable_value
 from hal.core.immediate cimport run_now
+from hal.core.memory cimport BufferView
 from hal.core.operand cimport (
     broadcast_strides, cover, describe, Operand, require_distinct_items,
 )
@@ -302,6 +303,12 @@ cdef int fill_typed(Draft* draft, const Operand* dst, object value, int64_t offs
     cdef int64_t itemsize = itemsize_of(dst)
     cdef char* item
     cdef cnp.ndarray converted
+    cdef Operand source
+    if type(value) is BufferView:  # a scalar slot, say, whose value comes with each run
+        if length != dst.size:
+            raise InvalidArgumentError("offset and length do not go with a slot or view as value")
+        describe(draft, &source, value, "pattern", READ, FOR_TRANSFER)
+        return copy_operands(draft, dst, &source, 0, 0, WHOLE)
     if not cnp.PyArray_ISNUMBER(<cnp.ndarray>dst.layout) or not cnp.PyArray_IsAnyScalar(value):
         value = storable_value(value, (<cnp.ndarray>dst.layout).descr)
     if cnp.PyArray_IsAnyScalar(value):
