@@ -1,5 +1,6 @@
 """Buffers, command buffers and queues for NumPy, on every CPU core and on Vulkan."""
 
+from hal import _compiled  # noqa: F401
 from hal.arrays import clone, empty, full, zeros
 from hal.compute import apply
 from hal.core.allocator import Allocator

@@ -10,6 +10,9 @@ endforeach
 
 py.install_sources(
   '__init__.py',
+  '__main__.py',
+  '_compiled.py',
+  'comparison.py',
   'discovery.py',
   'py.typed',
   subdir: 'hal',
