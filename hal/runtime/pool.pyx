@@ -651,9 +651,12 @@ cdef int measured_for(Context* context, Body body, void* argument, int64_t count
         store_relaxed(&meter.picoseconds, 0)
         if done == count:
             return 0
-    open_job(&job, context, body, argument, count, True)
+    # Timed chunks shrink towards the end, which a short loop of even units pays for only sometimes.
+    dice = dice * 6364136223846793005ULL + 1
+    open_job(&job, context, body, argument, count,
+             not (bounded and 0 <= cost < 4 * CHUNK_COST and dice >> 60))
     job.first = done
     status = run_job(&job, cost if bounded or cost < 4 * CHUNK_COST else -1, bounded)
-    if not status:
+    if job.timed and not status:
         learn(meter, load_relaxed(&job.timed_nanoseconds), load_relaxed(&job.timed_units))
     return status
