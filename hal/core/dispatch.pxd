@@ -1,11 +1,12 @@
 from cpython.object cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
 from hal.core.command cimport Operation, Region, parameters_of
 from hal.core.draft cimport Draft
 from hal.core.executable cimport Entry
 from hal.native.kernel cimport Grid
-from hal.native.sync cimport Atomic
+from hal.native.sync cimport Atomic, load_relaxed
+from hal.runtime.tuning cimport BYTES_PER_NANOSECOND
 
 
 # The parameters of a DISPATCH, whose Operation has no dimensions. Its regions are the bindings in
@@ -65,6 +66,14 @@ cdef inline char* constants_of(const Dispatch* dispatch) noexcept nogil:
 cdef inline int64_t* geometry_of(const Dispatch* dispatch) noexcept nogil:
     """Each binding's dimensions, shape and strides, laid out as hal_kernel.h describes."""
     return <int64_t*>(<char*>dispatch + dispatch.geometry_at)
+
+
+cdef inline int64_t known_cost(const Dispatch* dispatch) noexcept nogil:
+    """A bound on what a host dispatch costs, or INT64_MAX. Bounded kernels never take the GIL."""
+    cdef int64_t picoseconds = load_relaxed(&dispatch.entry.meter.picoseconds)
+    if not (dispatch.plain and dispatch.entry.bounded and picoseconds):
+        return INT64_MAX
+    return <int64_t>min(<double>picoseconds * dispatch.items * (BYTES_PER_NANOSECOND / 1000.0), 1e18)
 
 
 cdef inline bint count_items(const Grid* grid, int64_t* items) noexcept nogil:

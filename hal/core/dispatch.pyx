@@ -1,10 +1,9 @@
 """Checks a call to `dispatch` and turns it into a command."""
 
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
@@ -18,7 +17,7 @@ from hal.core.executable cimport (
 from hal.core.memory cimport BufferView, new_layout
 from hal.core.operand cimport Operand, cover, describe, require_distinct_items
 from hal.native.kernel cimport Grid
-from hal.native.sync cimport store_relaxed
+from hal.native.sync cimport load_acquire, store_relaxed, store_release
 
 import numpy as np
 
@@ -185,26 +184,30 @@ cdef Kernel choose_variant(const Given* given, Kernel kernel, tuple arguments):
     cdef const Operand* operand
     cdef const Parameter* parameter
     cdef int index, count = kernel.parameter_count
-    cdef list inferred = None
+    cdef PyObject* last = <PyObject*>load_acquire(&kernel.last_variant)
+    cdef bint same = last != NULL
     forms[count] = given.grid_ndim
     for index in range(count):
         operand = given.operands + index
         parameter = kernel.parameters + index
         forms[index] = 2 * ndim_of(operand) + operand.contiguous if parameter.access else 1
-        if parameter.dtype == NULL:
-            inferred = inferred or []
-            inferred.append(type_of(operand, parameter, arguments[index]))
-    key = <object>PyBytes_FromStringAndSize(<char*>forms, count + 1)
-    if inferred is not None:
-        inferred.append(key)
-        key = tuple(inferred)
-    variant = kernel.variants.get(key)
+        if same and parameter.dtype == NULL:
+            same = (type_of(operand, parameter, arguments[index])
+                    is <object>(<Kernel>last).parameters[index].dtype)
+    if same and memcmp(<char*>(<Kernel>last).forms, forms, count + 1) == 0:
+        return <Kernel>last
+    cdef bytes packed = forms[:count + 1]
+    dtypes = [type_of(given.operands + index, kernel.parameters + index, arguments[index])
+              for index in range(count)]
+    key = (packed, *dtypes)
+    cdef Kernel variant = kernel.variants.get(key)
     if variant is None:
-        types = [(type_of(given.operands + index, kernel.parameters + index, arguments[index]),
-                  forms[index] // 2, forms[index] % 2 == 1) for index in range(count)]
-        variant = kernel.specialize(given.grid_ndim, tuple(types))
-        variant = kernel.variants.setdefault(key, <Kernel?>variant)
-    return <Kernel>variant
+        variant = kernel.specialize(given.grid_ndim, tuple([
+            (dtypes[index], forms[index] // 2, forms[index] % 2 == 1) for index in range(count)]))
+        variant.forms = packed
+        variant = kernel.variants.setdefault(key, variant)
+    store_release(&kernel.last_variant, <int64_t><PyObject*>variant)
+    return variant
 
 
 cdef int write_command(Draft* draft, const Given* given, Kernel kernel, tuple arguments) except -1:

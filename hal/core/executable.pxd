@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from hal.core.backend cimport Backend
 from hal.native.kernel cimport KernelFunction
+from hal.native.sync cimport Atomic
 from hal.runtime.pool cimport Meter
 
 
@@ -41,6 +42,8 @@ cdef class Kernel:
     cdef const char* label
     # Not None in a kernel that is compiled for each kind of call: its Kernels, by signature.
     cdef dict variants
+    cdef Atomic last_variant  # borrowed from `variants`, which only grows; release and acquire
+    cdef bytes forms  # of a variant: the dimensions and contiguity that it was made for
     cdef readonly str name
     cdef readonly tuple layout
     cdef readonly Backend device  # None: any host device

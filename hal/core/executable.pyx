@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport READ, WRITE
-from hal.core.checks cimport to_size
+from hal.core.checks cimport PyLong_AsLongLongAndOverflow, to_size
 from hal.native.kernel cimport KernelFunction
 
 import operator
@@ -25,6 +25,13 @@ cnp.import_array()
 
 cdef extern from "numpy/arrayobject.h":
     int PyArray_Pack(cnp.PyArray_Descr*, void* item, object value) except -1
+
+
+cdef extern from "numpy/arrayscalars.h":
+    """
+    #define hal_single_of(scalar) PyArrayScalar_VAL(scalar, Float)
+    """
+    float single_of "hal_single_of"(object)
 
 cdef dict sources = {}  # by class of device
 cdef object loaded = weakref.WeakValueDictionary()
@@ -233,6 +240,8 @@ cdef int store_constant(char* target, object dtype, object value, const char* na
     cdef cnp.dtype wanted = <cnp.dtype>dtype
     cdef float single
     cdef double number
+    cdef int64_t whole
+    cdef int overflow
     if type(value) is float and wanted.type_num in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE):
         number = value
         single = <float>number
@@ -240,6 +249,15 @@ cdef int store_constant(char* target, object dtype, object value, const char* na
             memcpy(target, &single, sizeof(single))
         else:
             memcpy(target, &number, sizeof(number))
+        return 0
+    if type(value) is int and wanted.type_num == cnp.NPY_INT64:
+        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow:
+            memcpy(target, &whole, sizeof(whole))
+            return 0
+    if type(value) is <object>wanted.typeobj and wanted.type_num == cnp.NPY_FLOAT:
+        single = single_of(value)
+        memcpy(target, &single, sizeof(single))
         return 0
     if type(value) is not <object>wanted.typeobj:
         value = checked_number(wanted, value, name)

@@ -4,8 +4,12 @@
 #locate = #hal.pipeline.layout<bindings = [#hal.pipeline.binding<storage_buffer>]>
 
 hal.executable.source public @exports {
-  hal.executable.export public @saxpy ordinal(0) layout(#saxpy)
-  hal.executable.export public @locate ordinal(1) layout(#locate)
+  hal.executable.export public @saxpy ordinal(0) layout(#saxpy) count(%device: !hal.device, %x: index, %y: index, %z: index) -> (index, index, index) {
+    hal.return %x, %y, %z : index, index, index
+  }
+  hal.executable.export public @locate ordinal(1) layout(#locate) count(%device: !hal.device, %x: index, %y: index, %z: index) -> (index, index, index) {
+    hal.return %x, %y, %z : index, index, index
+  }
   builtin.module {
     func.func @saxpy() {
       %one = arith.constant 1 : index
