@@ -5,14 +5,16 @@ from hal.core.brief cimport run_in_place
 from hal.core.command cimport (
     APPLY, BARRIER, BLOCKS, DISPATCH, FILL, name_of, NOTHING, resolve, STRIDED, UPDATE,
 )
-from hal.host.dispatch cimport execute_dispatch
+from hal.host.dispatch cimport execute_dispatch, proved_tiny
 from hal.host.elementwise cimport execute_apply
 from hal.host.transfers cimport execute_blocks, execute_strided
 from hal.native.sync cimport load_relaxed
 from hal.runtime.pool cimport is_interrupted
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
 from hal.runtime.transfer cimport parallel_fill, parallel_move
-from hal.runtime.tuning cimport BRIEF_COST, CHUNK_COST, COMMAND_COST, share_cost
+from hal.runtime.tuning cimport (
+    BRIEF_COST, BYTES_PER_NANOSECOND, CHUNK_COST, COMMAND_COST, share_cost, TINY_NANOSECONDS,
+)
 
 
 cdef int execute_untraced(Run* run, const Pass* current, const Command* command) noexcept nogil:
@@ -62,6 +64,8 @@ cdef int execute_in_order(Run* run, const Pass* current, int64_t first, int64_t 
             until_check -= command.length + COMMAND_COST
         elif execute_command(run, current, command):
             return 1
+        elif proved_tiny(command):
+            until_check -= TINY_NANOSECONDS * BYTES_PER_NANOSECOND
         else:
             until_check = 0
         command += 1
