@@ -1,10 +1,10 @@
 """Runs commands on the calling thread."""
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport INT64_MAX
 
 from hal.core.backend cimport accept, host
 from hal.core.brief cimport is_brief, run_in_place, runs_in_place
-from hal.core.command cimport DISPATCH
+from hal.core.command cimport DISPATCH, Operation
+from hal.core.dispatch cimport dispatch_of, known_cost
 from hal.core.run cimport deliver_remarks, has_failed, open_run, Pass, take_fault, take_remarks
 from hal.native.sync cimport load_relaxed, this_thread
 from hal.runtime.interpreter cimport is_main_thread
@@ -70,7 +70,8 @@ cdef int run_on_device(Draft* draft) except -1:
         accept(device, draft)
         _lowered = device.lower(None, &only)
     open_run(&run, &only, 1, 1)
-    execute_here(device, &run, INT64_MAX if draft.command.kind == DISPATCH else draft.command.length)
+    execute_here(device, &run, known_cost(dispatch_of(<Operation*>draft.command.detail))
+                 if draft.command.kind == DISPATCH else draft.command.length)
     error = take_fault(&run) if has_failed(&run) else None
     if run.remarks != NULL:
         deliver_remarks(&run)
