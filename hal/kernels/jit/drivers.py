@@ -11,7 +11,7 @@ from numba.np.arrayobj import populate_array
 
 from hal.kernels import abi
 from hal.kernels.jit.failures import I8, I32, MESSAGE_SIZE, emit_failure
-from hal.kernels.jit.linker import ENTRY
+from hal.kernels.jit.linker import ENTRY, host_cpu
 from hal.kernels.jit.ranges import I64, Claim, Guard, Interval
 
 BYTES = I8.as_pointer()
@@ -51,7 +51,7 @@ class Routine:
         return [self.read(BYTES, self.field("bindings"), 8 * index) for index in range(count)]
 
     @contextmanager
-    def loop(self, begin: Any, end: Any, hints: Any = None) -> Iterator[Any]:
+    def loop(self, begin: Any, end: Any, hint: tuple[str, Any] | None = None) -> Iterator[Any]:
         """Emit the block once, as the body of a loop whose index it is given."""
         builder = self.builder
         with builder.if_then(builder.icmp_signed("<", begin, end)):
@@ -65,9 +65,16 @@ class Routine:
             index.add_incoming(begin, before)
             index.add_incoming(following, builder.block)
             latch = builder.cbranch(builder.icmp_signed("<", following, end), body, after)
-            if hints is not None:
-                latch.set_metadata("llvm.loop", hints)
+            if hint is not None:
+                module = builder.module
+                node = [f"hal.loop.{len(module.metadata)}", module.add_metadata(list(hint))]
+                latch.set_metadata("llvm.loop", module.add_metadata(node))
             builder.position_at_end(after)
+
+    def assembly(self) -> str:
+        """Return the module's text. llvmlite cannot spell distinct or self-referring metadata."""
+        text = str(self.builder.module).replace('!{ !"hal.group" }', "distinct !{}")
+        return re.sub(r'(!\d+) = !\{ !"hal.loop[^"]*"', r"\1 = distinct !{ \1", text)
 
     def invoke(self, compiled: Any, values: Sequence[Any], item: Sequence[Any] = ()) -> Any:
         """Call a function that numba compiled; return its result, or leave if it raises."""
@@ -118,20 +125,28 @@ class KernelRoutine(Routine):
         return array._getvalue()
 
 
-def _emit_row(context: Any, module: Any, compiled: Any, index_count: int, attribute: str) -> Any:
+def _emit_row(context: Any, module: Any, compiled: Any, index_count: int, fast: bool) -> Any:
     """Emit a function of the bindings, the outer indices, and the range of the last index."""
     kinds = compiled.signature.args
     count = sum(isinstance(kind, types.Array) for kind in kinds)
     extra = [BYTES] * count + [I64] * (index_count + 1)
     row = KernelRoutine(context, module, module.get_unique_name("row"), extra)
-    row.function.attributes.add(attribute)
+    # Not alwaysinline: `noalias` is lost if the row is inlined before the function that it calls.
+    row.function.attributes.add("inlinehint" if fast else "noinline")
     pointers = row.function.args[1 : 1 + count]
     *outer, begin, end = row.function.args[1 + count :]
     for pointer in pointers:  # what overlaps an output is given a temporary
         pointer.add_attribute("noalias")
     row.load_arguments(kinds, index_count, pointers)
-    with row.loop(begin, end) as index:
-        row.invoke(compiled, [*outer, index, *row.values.values()], [*outer, index])
+    loops: list[tuple[Any, Any, Any]] = [(begin, end, None)]
+    if fast and index_count > 1 and "+avx512f" in host_cpu()[1]:
+        # Every row has a remainder, and masked vectors do it faster than single items.
+        rest = row.builder.sub(end, row.builder.and_(row.builder.sub(end, begin), I64(63)))
+        masked = ("llvm.loop.vectorize.predicate.enable", cgutils.true_bit)
+        loops = [(begin, rest, None), (rest, end, masked)]
+    for loop in loops:
+        with row.loop(*loop) as index:
+            row.invoke(compiled, [*outer, index, *row.values.values()], [*outer, index])
     row.builder.ret(I32(0))
     return row.function
 
@@ -156,14 +171,14 @@ class KernelEntry(KernelRoutine):
         builder, module, count = self.builder, self.builder.module, self._index_count
         if indirect:
             self._require_unused_axes()
-        fast_row = _emit_row(self.context, module, self._fast, count, "alwaysinline")
+        fast_row = _emit_row(self.context, module, self._fast, count, fast=True)
         spans = [self.span(axis) for axis in range(count)]
         begin, end = spans[-1]
         everywhere = self._holds(claims, [(low, builder.sub(high, I64(1))) for low, high in spans])
         with ExitStack() as loops:
             outer = [loops.enter_context(self.loop(*span)) for span in spans[:-1]]
             if claims:
-                checked_row = _emit_row(self.context, module, checked, count, "noinline")
+                checked_row = _emit_row(self.context, module, checked, count, fast=False)
                 low, high = self._find_middle(claims, everywhere, outer, begin, end)
                 self._run(checked_row, outer, begin, low)
                 self._run(fast_row, outer, low, high)
@@ -171,7 +186,7 @@ class KernelEntry(KernelRoutine):
             else:
                 self._run(fast_row, outer, begin, end)
         builder.ret(I32(0))
-        return str(module)
+        return self.assembly()
 
     def _require_unused_axes(self) -> None:
         builder = self.builder
@@ -239,7 +254,7 @@ class ElementwiseEntry(Routine):
 
     def emit(self) -> str:
         """Return the assembly."""
-        builder, module = self.builder, self.builder.module
+        builder = self.builder
         steps = [self.read(I64, self.field("steps"), 8 * k) for k in range(len(self._kinds))]
         sizes = [I64(self.context.get_abi_sizeof(stored)) for stored in self._stored]
         scalars = [builder.icmp_signed("==", step, I64(0)) for step in steps[: self._input_count]]
@@ -250,29 +265,25 @@ class ElementwiseEntry(Routine):
                 fits = builder.or_(fits, scalars[position])
             regular = builder.and_(regular, fits)
         # No item depends on another, so LLVM need not test for overlap: in place, that would fail.
-        independent = module.add_metadata(["llvm.loop.parallel_accesses", self._group])
+        independent = ("llvm.loop.parallel_accesses", self._group)
         count = self.span(0)[1]
         with builder.if_then(builder.icmp_signed("==", count, I64(0)), likely=False):
             builder.ret(I32(0))
         with builder.if_else(regular) as (contiguous, strided):
             with contiguous:
                 firsts = [self._load(position, 0) for position in range(self._input_count)]
-                hints = module.add_metadata(["hal.loop.contiguous", independent])
-                with self.loop(I64(0), count, hints) as index:
+                with self.loop(I64(0), count, independent) as index:
                     offsets = [builder.mul(index, size, flags=["nsw"]) for size in sizes]
                     inputs = [
                         self._load_unless(scalars[position], first, position, offsets[position])
                         for position, first in enumerate(firsts)
                     ]
                     self._compute(inputs, offsets)
-            hints = module.add_metadata(["hal.loop.strided", independent])
-            with strided, self.loop(I64(0), count, hints) as index:
+            with strided, self.loop(I64(0), count, independent) as index:
                 offsets = [builder.mul(index, step, flags=["nsw"]) for step in steps]
                 self._compute([self._load(k, offsets[k]) for k in range(self._input_count)], offsets)
         builder.ret(I32(0))
-        # llvmlite cannot spell distinct or self-referring metadata.
-        assembly = re.sub(r'!\{ !"hal.group" \}', "distinct !{}", str(module))
-        return re.sub(r'(!\d+) = !\{ !"hal.loop.\w+"', r"\1 = distinct !{ \1", assembly)
+        return self.assembly()
 
     def _load(self, position: int, offset: Any) -> Any:
         pointer = self.pointer_to(self._stored[position], self._pointers[position], offset)

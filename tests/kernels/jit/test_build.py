@@ -140,4 +140,4 @@ def test_checked_loops_are_vectorized(compiled):
     hal.apply(hal.elementwise(lambda y, x, a: y + a * x), u, u, 2, out=u)
     lanes = 16 if "+avx512f" in linker.host_cpu()[1] else 8
     assert [f"fadd <{lanes} x float>" in module for module in compiled] == [True, True]
-    assert "vector.memcheck" not in compiled[1]  # a test for overlap, which in place would fail
+    assert "vector.memcheck" not in "".join(compiled)  # tests for overlap; in place they would fail
