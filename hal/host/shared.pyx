@@ -9,7 +9,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.exc cimport PyErr_CheckSignals
-from libc.errno cimport EINTR, errno
+from libc.errno cimport EINTR, EMFILE, ENFILE, errno
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
@@ -28,7 +28,6 @@ from hal.runtime.lock cimport Lock, lock, unlock
 from hal.runtime.tuning cimport MOST_IDLE_SEGMENTS, RESERVE_STEP_BYTES
 
 import os
-from errno import EMFILE, ENFILE
 
 from hal.core.errors import FailedPreconditionError, ResourceExhaustedError
 from hal.host.capacity import available_memory
