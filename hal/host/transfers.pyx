@@ -31,7 +31,7 @@ from hal.runtime.nest cimport Nest, count_items, open_nest, push_axes, push_axis
 from hal.runtime.overlap cimport Spread, may_overlap, open_spread, spread_along
 from hal.runtime.pool cimport Context, is_interrupted, pool_width
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
-from hal.runtime.strided cimport Tiling, copy_nest
+from hal.runtime.strided cimport Tiling, copy_nest, copy_nest_here
 from hal.runtime.transfer cimport is_small
 from hal.runtime.tuning cimport CHUNK_COST, ITEM_COST
 
@@ -139,7 +139,12 @@ cdef int copy_overlapping(Run* run, const Pass* current, const Command* command,
     gather.nest.starts[DST_SIDE] = nest.starts[SRC_SIDE] = packed
     simplify(&gather.nest)
     simplify(nest)
-    cdef int stopped = copy_nest(&run.context, &gather) or copy_nest(&run.context, tiling)
+    cdef int stopped = 0
+    if command.length <= CHUNK_COST:  # it would only travel between the cores' caches, twice
+        copy_nest_here(&gather)
+        copy_nest_here(tiling)
+    else:
+        stopped = copy_nest(&run.context, &gather) or copy_nest(&run.context, tiling)
     close_temporary(&temporary)
     return stopped
 

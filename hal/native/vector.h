@@ -30,6 +30,5 @@ typedef uint64_t hal_unaligned_word __attribute__((aligned(1)));
 #define hal_read_once(address) (*(const volatile hal_unaligned_word *)(address))
 
 #define hal_prefetch(address) __builtin_prefetch(address, 0, 3)
-#define hal_prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
 #endif

@@ -33,6 +33,4 @@ cdef extern from "vector.h" nogil:
     void end_streaming "hal_end_streaming"()
     # A load that the compiler may not repeat, so that the value checked is the value used.
     uint64_t read_once "hal_read_once"(const uint64_t* address)
-    # Neither can fault. The second stops short of the first-level cache.
-    void prefetch "hal_prefetch"(const void* address)
-    void prefetch_far "hal_prefetch_far"(const void* address)
+    void prefetch "hal_prefetch"(const void* address)  # cannot fault

@@ -12,6 +12,7 @@ cdef enum Method:
     PIECES     # a tile is part of one long item
     FILLS      # each row repeats one item
     TRANSPOSE  # rows are contiguous in the destination, columns in the source
+    STAGED     # the same, by way of buffers on the stack
     SHUFFLE    # each column is a pixel of a few small items, contiguous in the destination
 
 
@@ -41,15 +42,16 @@ cdef struct Tiling:
     int64_t cost
     Shuffle shuffle
 
-# Plans the copy in `tiling.nest`, which has been simplified.
+# Plans the copy in `tiling.nest`. Here and below, that has been simplified.
 cdef void plan_tiles(Tiling* tiling, Reach reach) noexcept nogil
 # Copies tiles [first, end), with each side moved by an offset. With STREAMED, the caller owes an
 # end_streaming.
 cdef void copy_tiles(const Tiling* tiling, int64_t dst_offset, int64_t src_offset, int64_t first,
                      int64_t end) noexcept nogil
+# Plans and copies `tiling.nest` on this thread alone.
+cdef void copy_nest_here(Tiling* tiling) noexcept nogil
 
 # These run on the pool, between layouts that share no byte. Not 0 if interrupted.
-# Plans and copies `tiling.nest`, which has been simplified.
 cdef int copy_nest(Context* context, Tiling* tiling) noexcept nogil
 # Strides are in bytes; NULL strides mean C order.
 cdef int copy_strided(Context* context, char* dst, const int64_t* dst_strides, const char* src,

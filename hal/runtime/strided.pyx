@@ -1,9 +1,9 @@
 """Copies between strided layouts, tile by tile."""
 from libc.stdint cimport int64_t, uint64_t
-from libc.stdlib cimport llabs, getenv, atoi
+from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from hal.native.vector cimport LANE, LINE, MOST_SHUFFLE_INPUTS, NO_BYTE, end_streaming, prefetch_far, prefetch
+from hal.native.vector cimport LANE, LINE, MOST_SHUFFLE_INPUTS, NO_BYTE, end_streaming
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.machine cimport NEAR, STREAMED, Reach, path, reach_of
 from hal.runtime.nest cimport (
@@ -20,21 +20,17 @@ from hal.runtime.nest cimport (
 )
 from hal.runtime.pool cimport Context, parallel_for
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
-from hal.runtime.transfer cimport copy_part, fill_part, parallel_fill, parallel_move
-from hal.runtime.tuning cimport FEW_ITEMS, ITEM_COST, RUN_BYTES, SHORTEST_STREAM, TILE_BYTES
-
-
-cdef enum:
-    # A loop over fewer items than this is better placed outside a longer one.
-    SHORT_AXIS = 8
-    # The bytes across a transposed tile's rows in the destination.
-    TRANSPOSED_WIDTH = 4 * LINE
-
-cdef int64_t K[8]
-def knobs(*values):
-    for i, v in enumerate(values):
-        K[i] = v
-knobs(256, 16384, 0, 1, 1)
+from hal.runtime.transfer cimport copy_part, fill_part, is_small, parallel_fill, parallel_move
+from hal.runtime.tuning cimport (
+    CLASHING_PITCH,
+    FEW_ITEMS,
+    ITEM_COST,
+    RUN_BYTES,
+    SHORT_AXIS,
+    STAGED_BYTES,
+    STAGED_COLUMNS,
+    TILE_BYTES,
+)
 
 
 cdef inline int find_source_axis(const Nest* nest) noexcept nogil:
@@ -152,10 +148,14 @@ cdef void plan_tiles(Tiling* tiling, Reach reach) noexcept nogil:
             and width >= LANE and down.extent * size >= LANE and path.transpose != NULL):
         set_plane(tiling, TRANSPOSE, down, across)
         tiling.cost *= 2
-        if reach != STREAMED:
-            cut_plane(tiling, K[5] // size if K[5] else 256 // size, K[1] // size, K[6])
-            return
-        cut_plane(tiling, K[0] // size, K[1] // size, K[3])
+        count = 2 * STAGED_COLUMNS // max(size, 2)
+        if ((reach == STREAMED or step % CLASHING_PITCH == 0) and across.extent >= count
+                and down.extent * size * count >= STAGED_BYTES):
+            tiling.method = STAGED
+            # What is not in the cache is best read in order, and what is, written in order.
+            cut_plane(tiling, count, STAGED_BYTES // size, reach == STREAMED)
+        else:
+            cut_plane(tiling, 4 * LINE // size, TILE_BYTES // size, False)
         return
 
     if count >= 2 * FEW_ITEMS and size < LANE:
@@ -209,35 +209,67 @@ cdef inline void transpose_tile(const Grid* grid, char* dst, const char* src, in
                        columns, grid.itemsize)
 
 
-cdef void stream_transposed(const Tiling* tiling, char* dst, const char* src, int64_t rows,
-                            int64_t columns, int64_t column) noexcept nogil:
-    """Transpose into the cache and stream each row out, with its ends moved on to whole lines."""
-    cdef char space[4 * TILE_BYTES + LINE]
-    cdef char* staged = space + -<uint64_t>space % LINE
-    cdef Grid grid = tiling.grid
-    cdef int64_t size = grid.itemsize, pitch = grid.row_strides[DST_SIDE]
+cdef void transpose_staged(const Tiling* tiling, char* dst, const char* src, int64_t rows,
+                           int64_t columns, int64_t column) noexcept nogil:
+    """Transpose a tile whose source rows would evict each other, or that is to be streamed."""
+    cdef char packed[2 * STAGED_BYTES]  # with a line more each way
+    cdef char band[LANE * (2 * STAGED_COLUMNS + 2 * LINE)]
+    cdef Grid packing, grid = tiling.grid
+    cdef int64_t size = grid.itemsize, side = LANE // size
+    cdef int64_t dst_pitch = grid.row_strides[DST_SIDE], src_pitch = grid.column_strides[SRC_SIDE]
     cdef int64_t width = columns * size, rest = (tiling.columns - column) * size
-    cdef int64_t row, start, end, lead, k, j
-    cdef int64_t first = 0, last = min(width + LINE, rest) // size
-    if pitch % LINE == 0:
-        lead = -<uint64_t>dst % LINE
+    cdef int64_t first = 0, last = columns, lead = -<uint64_t>dst % LINE
+    # Streaming needs whole lines, so each row's part is moved on to the next line boundary.
+    if grid.reach == STREAMED and dst_pitch % LINE:
+        last = min(width + LINE, rest) // size
+    elif grid.reach == STREAMED:
         first, last = lead // size if column else 0, min(width + lead + size - 1, rest) // size
     if first >= last:
         return
-    grid.row_strides[DST_SIDE] = last * size
-    if K[2]:
-        for k in range(first, last):
-            for j in range((rows * size) // LINE):
-                prefetch_far(src + k * grid.column_strides[SRC_SIDE] + rows * size + j * LINE)
-    transpose_tile(&grid, staged + first * size, src + first * grid.column_strides[SRC_SIDE], rows,
-                   last - first)
+    src += first * src_pitch
+    if src_pitch % CLASHING_PITCH == 0:
+        packing.itemsize, packing.reach = rows * size, NEAR
+        packing.row_strides[DST_SIDE] = packing.row_strides[SRC_SIDE] = 0
+        packing.column_strides[DST_SIDE] = count_pieces(rows * size, LINE) * LINE | LINE
+        packing.column_strides[SRC_SIDE] = src_pitch
+        move_grid(&packing, packed + -<uint64_t>packed % LINE, src, 1, last - first, NULL)
+        src = packed + -<uint64_t>packed % LINE
+        grid.column_strides[SRC_SIDE] = packing.column_strides[DST_SIDE]
+    if grid.reach != STREAMED:
+        transpose_tile(&grid, dst, src, rows, columns)
+        return
+
+    cdef int64_t row, start, end
+    cdef char* staged = band + -<uint64_t>band % LINE
+    grid.row_strides[DST_SIDE] = count_pieces(last * size, LINE) * LINE
     for row in range(rows):
+        if row & (side - 1) == 0:
+            transpose_tile(&grid, staged + first * size, src + row * size, min(side, rows - row),
+                           last - first)
         lead = -<uint64_t>dst % LINE
         start, end = lead if column else 0, min(width + lead, rest)
         if start < end:
-            copy_part(dst + start, staged + start, end - start, STREAMED)
-        dst += pitch
-        staged += last * size
+            copy_part(dst + start, staged + (row & (side - 1)) * grid.row_strides[DST_SIDE] + start,
+                      end - start, STREAMED)
+        dst += dst_pitch
+
+
+cdef void fill_tile(const Grid* grid, char* dst, const char* src, int64_t rows,
+                    int64_t columns) noexcept nogil:
+    cdef char sample[2048]
+    cdef int64_t row, width = columns * grid.itemsize
+    cdef Grid copying
+    if grid.row_strides[SRC_SIDE] == 0 and rows > 2 and width <= <int64_t>sizeof(sample):
+        fill_part(sample, width, src, grid.itemsize, NEAR)
+        copying.itemsize, copying.reach = width, STREAMED if grid.reach == STREAMED else NEAR
+        copying.row_strides[DST_SIDE] = copying.row_strides[SRC_SIDE] = 0
+        copying.column_strides[DST_SIDE] = grid.row_strides[DST_SIDE]
+        copying.column_strides[SRC_SIDE] = 0
+        move_grid(&copying, dst, sample, 1, rows, NULL)
+        return
+    for row in range(rows):
+        fill_part(dst + row * grid.row_strides[DST_SIDE], width,
+                  src + row * grid.row_strides[SRC_SIDE], grid.itemsize, grid.reach)
 
 
 cdef inline void copy_tile(const Tiling* tiling, char* dst, const char* src, int64_t row,
@@ -250,13 +282,11 @@ cdef inline void copy_tile(const Tiling* tiling, char* dst, const char* src, int
     elif tiling.method == PIECES:
         copy_part(dst, src, columns, grid.reach)
     elif tiling.method == FILLS:
-        for row in range(rows):
-            fill_part(dst + row * grid.row_strides[DST_SIDE], columns * grid.itemsize,
-                      src + row * grid.row_strides[SRC_SIDE], grid.itemsize, grid.reach)
+        fill_tile(grid, dst, src, rows, columns)
     elif tiling.method == SHUFFLE:
         shuffle_tile(tiling, dst, src, rows, columns)
-    elif grid.reach == STREAMED and tiling.tile_columns * grid.itemsize >= K[0] and K[4]:
-        stream_transposed(tiling, dst, src, rows, columns, column)
+    elif tiling.method == STAGED:
+        transpose_staged(tiling, dst, src, rows, columns, column)
     else:
         transpose_tile(grid, dst, src, rows, columns)
 
@@ -286,22 +316,32 @@ cdef int copy_tile_range(void* argument, int64_t first, int64_t end) noexcept no
     return 0
 
 
+cdef void copy_nest_here(Tiling* tiling) noexcept nogil:
+    cdef Nest* nest = &tiling.nest
+    cdef Axis across
+    if nest.ndim > 2 or count_items(nest) >= FEW_ITEMS or nest.itemsize > RUN_BYTES:
+        plan_tiles(tiling, NEAR)
+        copy_tiles(tiling, 0, 0, 0, tiling.tile_count)
+        return
+    across = take_axis(nest, nest.ndim - 1)
+    set_plane(tiling, ITEMS, take_axis(nest, nest.ndim - 1), across)
+    tiling.grid.itemsize, tiling.grid.reach = nest.itemsize, NEAR
+    move_grid(&tiling.grid, nest.starts[DST_SIDE], nest.starts[SRC_SIDE], tiling.rows,
+              tiling.columns, NULL)
+
+
 cdef int copy_nest(Context* context, Tiling* tiling) noexcept nogil:
     cdef Nest* nest = &tiling.nest
     cdef char* dst = nest.starts[DST_SIDE]
     cdef const char* src = nest.starts[SRC_SIDE]
     cdef int64_t size = nest.itemsize, count = count_items(nest), read = size
-    cdef Axis across
     cdef int axis
     if nest.ndim == 0:
         return parallel_move(context, dst, src, size)
     if nest.ndim == 1 and nest.strides[DST_SIDE][0] == size and nest.strides[SRC_SIDE][0] == 0:
         return parallel_fill(context, dst, count * size, src, size)
-    if nest.ndim <= 2 and count < FEW_ITEMS and count * size < TILE_BYTES:
-        across = take_axis(nest, nest.ndim - 1)
-        set_plane(tiling, ITEMS, take_axis(nest, nest.ndim - 1), across)
-        tiling.grid.itemsize, tiling.grid.reach = size, NEAR
-        move_grid(&tiling.grid, dst, src, tiling.rows, tiling.columns, NULL)
+    if count < FEW_ITEMS and is_small(count * size):
+        copy_nest_here(tiling)
         return 0
     for axis in range(nest.ndim):
         if nest.strides[SRC_SIDE][axis] != 0:
@@ -321,7 +361,8 @@ cdef int copy_strided(Context* context, char* dst, const int64_t* dst_strides, c
     open_nest(&tiling.nest, dst, src, itemsize)
     for axis in range(ndim - 1, -1, -1):
         if shape[axis] > 1:
-            push_axis(&tiling.nest, shape[axis], packed if dst_strides == NULL else dst_strides[axis],
+            push_axis(&tiling.nest, shape[axis],
+                      packed if dst_strides == NULL else dst_strides[axis],
                       packed if src_strides == NULL else src_strides[axis])
         packed *= shape[axis]
     if packed == 0:

@@ -59,10 +59,15 @@ cdef inline void fill_words(char* dst, int64_t length, uint64_t low, uint64_t hi
     cdef uint64_t lane[2]
     cdef int64_t done = 0
     lane[0], lane[1] = low, high
-    while done < length - 2 * LANE:
+    while done < length - LINE:
         memcpy(dst + done, lane, LANE)
         memcpy(dst + done + LANE, lane, LANE)
-        done += 2 * LANE
+        memcpy(dst + done + 2 * LANE, lane, LANE)
+        memcpy(dst + done + 3 * LANE, lane, LANE)
+        done += LINE
+    if done < length - 2 * LANE:
+        memcpy(dst + done, lane, LANE)
+        memcpy(dst + done + LANE, lane, LANE)
     memcpy(dst + max(length - 2 * LANE, 0), lane, LANE)
     memcpy(dst + length - LANE, lane, LANE)
 

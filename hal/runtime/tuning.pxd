@@ -53,7 +53,7 @@ cdef enum:  # Transfers
     # A fill costs this many times less than a copy of its length.
     FILL_SPEEDUP = 2
     # A fill up to this long is done before aligning its stores would pay.
-    SHORT_FILL = 256
+    SHORT_FILL = 512
     # An odd pattern is repeated over this much, then copied. It must stay in the first-level cache.
     SEED_BYTES = 16 << 10
     # An unaligned run shorter than this has too few whole lines to stream.
@@ -64,6 +64,14 @@ cdef enum:  # Transfers
     SEAM_BYTES = 16 << 10
     # A tile's source and destination must fit the first-level cache together.
     TILE_BYTES = 16 << 10
+    # Rows this far apart fall into so few cache sets that a transpose packs them first.
+    CLASHING_PITCH = 512
+    # Such a tile has this many bytes, on the stack. More is a little faster ...
+    STAGED_BYTES = 32 << 10
+    # ... and this many columns of two bytes. More lengthens its writes and shortens its reads.
+    STAGED_COLUMNS = 256
+    # A loop over fewer items than this is better placed outside a longer one.
+    SHORT_AXIS = 8
     # Longer runs are cut to this. Smaller shares out few runs better; larger starts fewer copies.
     RUN_BYTES = 64 << 10
     # What moving one small item costs, when its line is in the cache.
