@@ -19,7 +19,14 @@ from hal.core.command cimport (
     strides_of,
 )
 from hal.core.draft cimport Draft, reserve_operation
-from hal.core.operand cimport Operand, cover, describe, require_distinct_items
+from hal.core.operand cimport (
+    Operand,
+    cover,
+    describe,
+    extents_of,
+    require_distinct_items,
+    steps_of,
+)
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
 from hal.runtime.tuning cimport ITEM_COST
@@ -195,11 +202,10 @@ cdef void lay_out_blocks(Side* side, const BlockShape* block, int64_t* strides) 
     cdef BlockSide* layout = &side.layout
     cdef int axis
     if side.is_sliced:
-        layout.block_count = cnp.PyArray_DIM(<cnp.ndarray>side.operand.layout, block.axis)
-        layout.block_stride = cnp.PyArray_STRIDE(<cnp.ndarray>side.operand.layout, block.axis)
+        layout.block_count = extents_of(&side.operand)[block.axis]
+        layout.block_stride = steps_of(&side.operand)[block.axis]
         for axis in range(block.ndim):
-            strides[axis] = cnp.PyArray_STRIDE(<cnp.ndarray>side.operand.layout,
-                                               axis + (axis >= block.axis))
+            strides[axis] = steps_of(&side.operand)[axis + (axis >= block.axis)]
         return
     layout.block_count = side.operand.size // block.size if block.size else INT64_MAX
     layout.block_stride = block.itemsize

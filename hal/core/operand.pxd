@@ -19,6 +19,22 @@ cdef struct Operand:
     PyObject* layout
     bint contiguous  # in C order
 
+# These read an Operand's layout in place: each cast to cnp.ndarray would count a reference.
+cdef extern from "numpy/arrayobject.h":
+    """
+    #define HAL_LAYOUT(operand) ((PyArrayObject *)(operand)->layout)
+    #define hal_ndim_of(operand) PyArray_NDIM(HAL_LAYOUT(operand))
+    #define hal_extents_of(operand) ((int64_t *)PyArray_DIMS(HAL_LAYOUT(operand)))
+    #define hal_steps_of(operand) ((int64_t *)PyArray_STRIDES(HAL_LAYOUT(operand)))
+    #define hal_itemsize_of(operand) PyArray_ITEMSIZE(HAL_LAYOUT(operand))
+    #define hal_descr_of(operand) PyArray_DESCR(HAL_LAYOUT(operand))
+    """
+    int ndim_of "hal_ndim_of"(const Operand*)
+    const int64_t* extents_of "hal_extents_of"(const Operand*)
+    const int64_t* steps_of "hal_steps_of"(const Operand*)
+    int64_t itemsize_of "hal_itemsize_of"(const Operand*)
+    cnp.PyArray_Descr* descr_of "hal_descr_of"(const Operand*)
+
 cdef int describe_other(Draft* draft, Operand* operand, object value, const char* name,
                         int access, int usage) except -1
 cdef int refuse_memory(Memory memory, const char* name, int access, int usage) except -1

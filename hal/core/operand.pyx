@@ -66,13 +66,12 @@ cdef void cover(Region* region, const Operand* operand, int access) noexcept:
     region[0] = Region(operand.address, 0, operand.size, 1, access)
     if operand.layout == NULL:
         return
-    region.itemsize = cnp.PyArray_ITEMSIZE(<cnp.ndarray>operand.layout)
+    region.itemsize = itemsize_of(operand)
     if operand.contiguous or operand.size == 0:
         return
     region.high = region.itemsize
-    for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>operand.layout)):
-        reach = ((cnp.PyArray_DIM(<cnp.ndarray>operand.layout, axis) - 1)
-                 * cnp.PyArray_STRIDE(<cnp.ndarray>operand.layout, axis))
+    for axis in range(ndim_of(operand)):
+        reach = (extents_of(operand)[axis] - 1) * steps_of(operand)[axis]
         if reach < 0:
             region.low += reach
         else:
@@ -81,14 +80,14 @@ cdef void cover(Region* region, const Operand* operand, int access) noexcept:
 
 cdef bint broadcast_strides(const Operand* operand, int ndim, const int64_t* shape,
                             int64_t* strides) noexcept:
-    cdef int axis, own_ndim = cnp.PyArray_NDIM(<cnp.ndarray>operand.layout)
+    cdef int axis, own_ndim = ndim_of(operand)
     cdef int64_t extent
     for axis in range(ndim - own_ndim):
         strides[axis] = 0
     for axis in range(ndim - own_ndim, ndim):  # negative for extra leading axes, which must be 1
-        extent = cnp.PyArray_DIM(<cnp.ndarray>operand.layout, axis - ndim + own_ndim)
+        extent = extents_of(operand)[axis - ndim + own_ndim]
         if axis >= 0 and extent == shape[axis]:
-            strides[axis] = cnp.PyArray_STRIDE(<cnp.ndarray>operand.layout, axis - ndim + own_ndim)
+            strides[axis] = steps_of(operand)[axis - ndim + own_ndim]
         elif extent != 1:
             return False
         elif axis >= 0:

@@ -18,7 +18,8 @@ from hal.core.foreign cimport storable_value
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport BufferView
 from hal.core.operand cimport (
-    broadcast_strides, cover, describe, Operand, require_distinct_items,
+    broadcast_strides, cover, descr_of, describe, extents_of, itemsize_of, ndim_of, Operand,
+    require_distinct_items,
 )
 
 import numpy as np
@@ -40,10 +41,6 @@ cdef object ZERO = 0
 
 cdef inline int64_t to_offset(object value, const char* name) except -1:
     return 0 if value is ZERO else to_size(value, name)
-
-
-cdef inline int64_t itemsize_of(const Operand* operand) noexcept:
-    return cnp.PyArray_ITEMSIZE(<cnp.ndarray>operand.layout)
 
 
 cdef inline bint is_fortran(const Operand* operand) noexcept:
@@ -68,10 +65,9 @@ cdef int require_whole(const Operand* operand, const char* name, int64_t offset,
 cdef Operation* reserve_strided(Draft* draft, const char* name, const Operand* shaped,
                                 int64_t captured) except NULL:
     """Start a STRIDED command over the items of `shaped`."""
-    cdef int ndim = cnp.PyArray_NDIM(<cnp.ndarray>shaped.layout)
+    cdef int ndim = ndim_of(shaped)
     cdef Operation* operation = reserve_operation(draft, STRIDED, name, 2, ndim, captured)
-    memcpy(shape_of(operation), cnp.PyArray_DIMS(<cnp.ndarray>shaped.layout),
-           ndim * sizeof(int64_t))
+    memcpy(shape_of(operation), extents_of(shaped), ndim * sizeof(int64_t))
     draft.command.length = shaped.size
     return operation
 
@@ -105,12 +101,11 @@ cdef inline int emit_flat(Draft* draft, int kind, uint64_t dst, uint64_t src,
 # Copy
 
 cdef inline bint is_same_shape(const Operand* first, const Operand* second) noexcept:
-    cdef int axis, ndim = cnp.PyArray_NDIM(<cnp.ndarray>first.layout)
-    if ndim != cnp.PyArray_NDIM(<cnp.ndarray>second.layout):
+    cdef int axis, ndim = ndim_of(first)
+    if ndim != ndim_of(second):
         return False
     for axis in range(ndim):
-        if (cnp.PyArray_DIM(<cnp.ndarray>first.layout, axis)
-                != cnp.PyArray_DIM(<cnp.ndarray>second.layout, axis)):
+        if extents_of(first)[axis] != extents_of(second)[axis]:
             return False
     return True
 
@@ -155,8 +150,8 @@ cdef inline int copy_operands(Draft* draft, const Operand* dst, const Operand* s
     cdef cnp.PyArray_Descr* dst_type
     cdef cnp.PyArray_Descr* src_type
     if dst.layout != NULL and src.layout != NULL:
-        dst_type = cnp.PyArray_DESCR(<cnp.ndarray>dst.layout)
-        src_type = cnp.PyArray_DESCR(<cnp.ndarray>src.layout)
+        dst_type = descr_of(dst)
+        src_type = descr_of(src)
         if dst_type != src_type and not is_same_type(dst_type, src_type):
             refuse_mismatch("dtype", dst, src)
         if whole:
@@ -314,7 +309,7 @@ cdef int fill_typed(Draft* draft, const Operand* dst, object value, int64_t offs
     if cnp.PyArray_IsAnyScalar(value):
         item = reserve_fill(draft, dst, offset, length, itemsize)
         memset(item, 0, itemsize)  # padding
-        return PyArray_Pack(cnp.PyArray_DESCR(<cnp.ndarray>dst.layout), item, value)
+        return PyArray_Pack(descr_of(dst), item, value)
     converted = np.array(value, (<object>dst.layout).dtype)
     if converted.size == 1:
         memcpy(reserve_fill(draft, dst, offset, length, itemsize), converted.data, itemsize)
