@@ -2,12 +2,12 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from hal.core.command cimport Operation, parameters_of
+from hal.core.command cimport Operation, parameters_of, regions_of, strides_of
 from hal.core.conversion cimport Conversion
 from hal.core.draft cimport Draft
 from hal.core.loop cimport GRAIN, Routine
 from hal.native.sync cimport load_relaxed
-from hal.runtime.tuning cimport BYTES_PER_NANOSECOND
+from hal.runtime.tuning cimport BYTES_PER_NANOSECOND, CHAIN_TILE_BYTES, LEAST_TILE
 
 
 # The parameters of an APPLY. Its regions are the inputs and then the outputs, and it has at least
@@ -52,3 +52,11 @@ cdef inline int64_t measured_cost(const Routine* routine, int64_t items) noexcep
         return -1
     # The cap lets the costs of any number of commands be added up.
     return <int64_t>min(grains_in(items) * (BYTES_PER_NANOSECOND / 1000.0) * pace, 1e12)
+
+
+cdef inline bint can_stream(const Operation* operation) noexcept nogil:
+    """Whether the last output is simple enough to be made in a buffer and streamed from there."""
+    cdef int last = operation.region_count - 1
+    return (operation.ndim == 1 and not application_of(operation).converts
+            and strides_of(operation, last)[0] == regions_of(operation)[last].itemsize
+            and 0 < regions_of(operation)[last].itemsize <= CHAIN_TILE_BYTES // LEAST_TILE)

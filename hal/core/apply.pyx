@@ -50,6 +50,8 @@ cdef struct Request:
     int count
     int ndim
     int64_t shape[MOST_DIMENSIONS]  # that all operands broadcast to
+    int64_t items
+    bint is_flat  # every operand is a scalar, or has that shape and lies in C order
     # The layout is NULL for a scalar, and for an output that has yet to be made.
     Operand operands[MOST_OPERANDS]
     Conversion conversions[MOST_OPERANDS]
@@ -59,6 +61,16 @@ cdef struct Request:
 
 cdef inline cnp.ndarray layout_of(const Operand* operand):
     return <cnp.ndarray>operand.layout
+
+
+cdef inline int64_t itemsize_of(const Operand* operand) noexcept:
+    return cnp.PyArray_ITEMSIZE(<cnp.ndarray>operand.layout)
+
+
+cdef inline bint is_scalar(const Request* request, int index) noexcept:
+    cdef PyObject* layout = request.operands[index].layout
+    return layout == NULL or (index < request.input_count
+                              and cnp.PyArray_NDIM(<cnp.ndarray>layout) == 0)
 
 
 cdef inline int64_t padded(int64_t size) noexcept:
@@ -142,12 +154,13 @@ cdef int refuse_shapes(const Request* request) except -1:
     raise InvalidArgumentError(f"{message} do not broadcast together")
 
 
-cdef int64_t broadcast(Request* request) except -1:
+cdef int broadcast(Request* request) except -1:
     """Find the common shape, which each output must have exactly, and count its items."""
     cdef int index, axis, ndim
     cdef int64_t extent, items = 1
     cdef int64_t* shape
     cdef PyObject* layout
+    cdef const Operand* operand
     request.ndim = 0
     for index in range(request.count):
         layout = request.operands[index].layout
@@ -175,7 +188,13 @@ cdef int64_t broadcast(Request* request) except -1:
         if axis and items and request.shape[axis] > INT64_MAX // items:
             raise InvalidArgumentError("the inputs broadcast to more than 2**63 items")
         items *= request.shape[axis]
-    return items
+    request.items = items
+    request.is_flat = True
+    for index in range(request.count):
+        operand = request.operands + index
+        if operand.layout != NULL and not is_scalar(request, index):
+            request.is_flat &= operand.contiguous and operand.size == items * itemsize_of(operand)
+    return 0
 
 
 cdef int find_conversions(Request* request, Loop loop) except -1:
@@ -211,7 +230,7 @@ cdef void order_axes(const Request* request, int64_t* axes) noexcept:
     cdef bint is_full
     for axis in range(request.ndim):
         axes[axis] = axis
-    if request.ndim < 2:
+    if request.ndim < 2 or request.is_flat:
         return
     for index in range(request.count):
         operand = request.operands + index
@@ -276,11 +295,11 @@ cdef Operation* lay_out(Draft* draft, const Request* request, Loop loop,
     cdef int64_t shape[MOST_DIMENSIONS]
     cdef int64_t given[MOST_DIMENSIONS]
     cdef int64_t strides[MOST_OPERANDS * MOST_DIMENSIONS]
-    cdef int index, axis, pitch = request.ndim
+    cdef int index, axis, pitch = 0 if request.is_flat else request.ndim
     cdef const Operand* operand
     for axis in range(pitch):
         shape[axis] = request.shape[axes[axis]]
-    for index in range(request.count):
+    for index in range(request.count if pitch else 0):
         operand = request.operands + index
         if operand.layout != NULL:
             broadcast_strides(operand, pitch, request.shape, given)
@@ -291,28 +310,26 @@ cdef Operation* lay_out(Draft* draft, const Request* request, Loop loop,
         draft, APPLY, loop.encoded_name, request.count, max(ndim, 1),
         sizeof(Application) + request.converts * request.count * sizeof(Conversion)
         + DETAIL_ALIGNMENT + request.scalar_size)
-    shape_of(operation)[0] = 1
+    shape_of(operation)[0] = request.items
     for axis in range(ndim):
         shape_of(operation)[axis] = shape[axis]
     for index in range(request.count):
-        operand = request.operands + index
         # Some loops take a shortcut for a scalar, which they know by its stride of 0.
-        strides_of(operation, index)[0] = 0 if operand.layout == NULL or (
-            index < request.input_count and cnp.PyArray_NDIM(<cnp.ndarray>operand.layout) == 0
-        ) else operand.size
+        strides_of(operation, index)[0] = (0 if is_scalar(request, index)
+                                           else itemsize_of(request.operands + index))
         for axis in range(ndim):
             strides_of(operation, index)[axis] = strides[index * pitch + axis]
     return operation
 
 
 cdef int fill_in(Draft* draft, Operation* operation, const Request* request, Loop loop,
-                 int64_t items, const char* scalars) except -1:
+                 const char* scalars) except -1:
     cdef Application* application = application_of(operation)
     cdef int64_t offset = <char*>(application + 1) - <char*>operation
     cdef int64_t itemsize, moved = 0
     cdef Policy policy
     cdef int index
-    application[0] = Application(&loop.routine, items, NULL, 0, 0, request.converts, True)
+    application[0] = Application(&loop.routine, request.items, NULL, 0, 0, request.converts, True)
     keep(draft, loop)
     if loop.follows_errstate:
         policy = current_policy(loop)
@@ -334,7 +351,7 @@ cdef int fill_in(Draft* draft, Operation* operation, const Request* request, Loo
             cover(regions_of(operation) + index, request.operands + index,
                   READ if index < request.input_count else WRITE)
             moved += min(request.operands[index].size, <int64_t>1 << 40)
-    draft.command.length = measured_cost(&loop.routine, items)
+    draft.command.length = measured_cost(&loop.routine, request.items)
     if draft.command.length < 0:
         draft.command.length = moved + BRIEF_COST  # it may be slow, so it is not brief
     return 0
@@ -359,7 +376,7 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
     request.count = request.input_count + output_count
     describe_outputs(draft, &request, loop, out)
     cdef bint disjoint = output_count == 1 or require_disjoint_outputs(&request)
-    cdef int64_t items = broadcast(&request)
+    broadcast(&request)
     find_conversions(&request, loop)
 
     if request.scalar_size > <int64_t>sizeof(few_scalars):
@@ -386,6 +403,6 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
             results.append(result)
 
     cdef Operation* operation = lay_out(draft, &request, loop, axes)
-    fill_in(draft, operation, &request, loop, items, scalars)
+    fill_in(draft, operation, &request, loop, scalars)
     application_of(operation).outputs_disjoint = disjoint
     return result if results is None else tuple(results)

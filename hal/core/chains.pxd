@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from hal.core.command cimport Command
+from hal.core.plan cimport Chain, Link
 from hal.core.temporaries cimport Temporaries
 from hal.core.walk cimport Walk
 
@@ -17,6 +18,7 @@ cdef enum:
 cdef struct Stream:
     Walk walk
     bint written
+    int only_link  # the one link that touches it, once; else -1
 
 
 # Finds the chains among some commands, one at a time.
@@ -31,7 +33,7 @@ cdef class Chainer:
     cdef int64_t first
     cdef int64_t items
     cdef int link_count
-    cdef const Command* links[MOST_LINKS]
+    cdef Link links[MOST_LINKS]
     # Smaller commands among the links that only make temporaries. They run before the chain.
     cdef int hoisted_count
     cdef const Command* hoisted[MOST_HOISTED]
@@ -41,7 +43,8 @@ cdef class Chainer:
     # Returns the index after the chain that starts at `first`, or `first` if none does. Each call
     # must start later than the one before.
     cdef int64_t gather(self, int64_t first) noexcept
-    cdef int64_t choose_tile(self, int64_t scratch_per_item) noexcept
+    # Returns that chain in one block from malloc, and houses its temporaries.
+    cdef Chain* build(self) except NULL
 
 
 cdef Chainer new_chainer(const Command* commands, int64_t count, Temporaries temporaries)

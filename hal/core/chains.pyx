@@ -6,8 +6,9 @@ with item k of the other: then no tile sees another tile's work.
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs, getenv, atoi
+from libc.string cimport memcpy, memset
 
-from hal.core.apply cimport application_of
+from hal.core.apply cimport application_of, can_stream
 from hal.core.bits cimport WRITE
 from hal.core.command cimport (
     APPLY,
@@ -24,7 +25,9 @@ from hal.core.command cimport (
     slot_address,
     slot_index,
 )
+from hal.core.levels cimport resized
 from hal.core.loop cimport GRAIN, MOST_OPERANDS
+from hal.core.plan cimport Chain, Feed, Link
 from hal.core.temporaries cimport Life, Temporaries, life_at
 from hal.core.walk cimport Walk, is_dense, is_same_walk, may_overlap, walk_of
 from hal.runtime.tuning cimport LEAST_TILE, CHAIN_TILE_BYTES
@@ -40,7 +43,8 @@ cdef inline int64_t items_of(const Command* command) noexcept:
 
 cdef inline Stream flat_stream(uint64_t address, int64_t length, int64_t items,
                                bint written) noexcept:
-    return Stream(Walk(address, address, address + length, length // items, 0, NULL, NULL), written)
+    cdef Walk walk = Walk(address, address, address + length, length // items, 0, NULL, NULL)
+    return Stream(walk, written, -1)
 
 
 cdef bint runs_along_memory(const Walk* walk) noexcept:
@@ -76,7 +80,7 @@ cdef int list_streams(const Command* command, int64_t items, Stream* streams) no
     for index in range(operation.region_count):
         if regions_of(operation)[index].access:
             streams[count] = Stream(walk_of(operation, index, regions_of(operation)[index].address),
-                                    regions_of(operation)[index].access & WRITE != 0)
+                                    regions_of(operation)[index].access & WRITE != 0, -1)
             if command.kind == STRIDED and not runs_along_memory(&streams[count].walk):
                 return 0
             for other in range(count):  # two outputs that overlap must run alone, to be refused
@@ -139,10 +143,12 @@ cdef bint add_stream(Chainer chainer, const Stream* stream) noexcept:
                 return False
     if same != NULL:
         same.written |= stream.written
+        same.only_link = -1
     elif chainer.stream_count == MOST_STREAMS:
         return False
     else:
         chainer.streams[chainer.stream_count] = stream[0]
+        chainer.streams[chainer.stream_count].only_link = chainer.link_count
         chainer.stream_count += 1
     return True
 
@@ -173,7 +179,7 @@ cdef bint add_link(Chainer chainer, int64_t index) noexcept:
             life.chain = chainer.first
             life.chain_uses += 1
             life.itemsize = streams[operand].walk.itemsize
-    chainer.links[chainer.link_count] = command
+    chainer.links[chainer.link_count] = Link(command, False)
     chainer.link_count += 1
     return True
 
@@ -189,6 +195,18 @@ cdef bint can_hoist(Chainer chainer, int64_t index) noexcept:
         if streams[operand].written and (life == NULL or life.birth != index):
             return False
     return not touches_chain(chainer, streams, count, True)
+
+
+cdef bint mark_streaming(Chainer chainer, const Stream* stream) noexcept:
+    if not stream.written or not 0 <= stream.only_link < chainer.link_count:
+        return False
+    cdef Link* link = chainer.links + stream.only_link
+    cdef const Operation* operation = <Operation*>link.command.detail
+    if link.command.kind != APPLY or not can_stream(operation) or (
+            regions_of(operation)[operation.region_count - 1].address != stream.walk.address):
+        return False
+    link.may_stream = True
+    return True
 
 
 @cython.final
@@ -218,16 +236,34 @@ cdef class Chainer:
         self.next_apply = first  # it may have run ahead of where the next search starts
         return end if self.link_count > 1 else first
 
-    cdef int64_t choose_tile(self, int64_t scratch_per_item) noexcept:
-        cdef int64_t per_item = scratch_per_item
-        cdef const Walk* walk
+    cdef Chain* build(self) except NULL:
+        cdef Chain draft
+        cdef Feed feeds[MOST_STREAMS]
+        cdef const Stream* stream
         cdef int index
+        memset(&draft, 0, sizeof(Chain))
+        draft.items, draft.links, draft.link_count = self.items, self.links, self.link_count
+        cdef int64_t scratch_per_item = self.temporaries.house_in_tile(&draft, self.first)
+        cdef int64_t per_item = scratch_per_item
         for index in range(self.stream_count):
-            walk = &self.streams[index].walk
-            if <int64_t>(walk.end - walk.start) > walk.itemsize:
-                per_item += walk.itemsize
-        if getenv("TILE"): return atoi(getenv("TILE"))
-        return max(CHAIN_TILE_BYTES // max(per_item, 1) // GRAIN * GRAIN, <int64_t>LEAST_TILE)
+            stream = self.streams + index
+            if <int64_t>(stream.walk.end - stream.walk.start) > stream.walk.itemsize:
+                per_item += stream.walk.itemsize
+            if is_dense(&stream.walk):
+                feeds[draft.feed_count] = Feed(stream.walk.address, stream.walk.itemsize,
+                                               mark_streaming(self, stream))
+                draft.feed_count += 1
+        draft.tile = max(CHAIN_TILE_BYTES // max(per_item, 1) // GRAIN * GRAIN, <int64_t>LEAST_TILE)
+        if getenv("TILE"): draft.tile = atoi(getenv("TILE"))
+        self.temporaries.fix_tile(&draft, scratch_per_item)
+
+        cdef int64_t link_size = draft.link_count * sizeof(Link)
+        cdef int64_t feed_size = draft.feed_count * sizeof(Feed)
+        cdef Chain* chain = <Chain*>resized(NULL, sizeof(Chain) + link_size + feed_size)
+        chain[0] = draft
+        chain.links = <Link*>memcpy(chain + 1, draft.links, link_size)
+        chain.feeds = <Feed*>memcpy(chain.links + draft.link_count, feeds, feed_size)
+        return chain
 
 
 cdef Chainer new_chainer(const Command* commands, int64_t count, Temporaries temporaries):

@@ -8,9 +8,6 @@ from hal.native.sync cimport lowest_bit
 cdef extern from "numpy/arrayobject.h":
     enum:
         NPY_HALF
-    ctypedef struct ArrFuncs "PyArray_ArrFuncs":
-        void* copyswapn
-    ArrFuncs* functions_of "PyDataType_GetArrFuncs"(cnp.dtype)
     bint can_cast "PyArray_CanCastTypeTo"(cnp.dtype, cnp.dtype, cnp.NPY_CASTING)
 
 cnp.import_array()
@@ -31,11 +28,11 @@ cdef Number number_of(cnp.dtype dtype) noexcept:
 cdef bint find_conversion(Conversion* conversion, cnp.dtype dtype, cnp.dtype loop_dtype,
                           bint is_output, str function_name) except -1:
     cdef cnp.dtype native = dtype
-    if not cnp.PyArray_ISNBO(dtype.byteorder) and not cnp.PyTypeNum_ISEXTENDED(dtype.type_num):
+    if not cnp.PyArray_ISNBO(dtype.byteorder) and dtype.kind in b"iufcmMU":
         native = cnp.PyArray_DescrNewByteorder(dtype, b"=")
-        conversion.swap = <CopySwap>functions_of(dtype).copyswapn
+        conversion.swap = 4 if dtype.kind == b"U" else dtype.itemsize >> (dtype.kind == b"c")
     if cnp.PyArray_EquivTypes(native, loop_dtype):
-        return conversion.swap != NULL
+        return conversion.swap != 0
     source, result = (loop_dtype, native) if is_output else (native, loop_dtype)
     # Logical ufuncs take anything as a truth value.
     if (not can_cast(source, result, cnp.NPY_SAME_KIND_CASTING)

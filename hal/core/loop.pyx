@@ -6,6 +6,7 @@ import numpy as np
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport Py_TYPE, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport uint64_t, uintptr_t
 
 from hal.core.errors import InvalidArgumentError
@@ -81,6 +82,11 @@ def _resolve(function, *types):
     return function.resolve_loop(types) if resolver is None else resolver(function, types)
 
 
+cdef bint are_equal_dtypes(object first, object second) noexcept:
+    return (type(first) is type(second) and isinstance(first, cnp.dtype)
+            and cnp.PyArray_EquivTypes(<cnp.dtype>first, <cnp.dtype>second))
+
+
 @cython.final
 @cython.internal
 cdef class Choice:
@@ -90,13 +96,12 @@ cdef class Choice:
 
     cdef inline bint suits(self, object function, PyObject** types, int count) noexcept:
         cdef int index
-        if self.function is not function or len(self.types) != count:
+        cdef PyObject* known
+        if self.function is not function or self.loop.routine.input_count != count:
             return False
         for index in range(count):
-            known = self.types[index]
-            if <PyObject*>known != types[index] and not (
-                    Py_TYPE(known) == Py_TYPE(<object>types[index]) and isinstance(known, cnp.dtype)
-                    and cnp.PyArray_EquivTypes(<cnp.dtype>known, <cnp.dtype>types[index])):
+            known = PyTuple_GET_ITEM(self.types, index)
+            if known != types[index] and not are_equal_dtypes(<object>known, <object>types[index]):
                 return False
         return True
 

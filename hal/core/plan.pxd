@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.command cimport Command
 from hal.runtime.pool cimport Meter
@@ -6,6 +6,18 @@ from hal.runtime.pool cimport Meter
 
 cdef enum:
     HOME_ALIGNMENT = 64
+
+
+cdef struct Link:
+    const Command* command
+    bint may_stream  # nothing else in the chain touches its last output, which is dense
+
+
+# Dense items in memory that a chain touches, which can be fetched ahead of their tile.
+cdef struct Feed:
+    uint64_t address
+    int64_t itemsize
+    bint may_stream  # in which case it need not be fetched
 
 
 # Elementwise commands of one item count, which run tile by tile.
@@ -16,7 +28,9 @@ cdef struct Chain:
     bint bounded  # one tile never takes long
     Meter meter  # of one tile
     int64_t link_count
-    const Command** links
+    Link* links
+    int feed_count
+    Feed* feeds
 
 
 # Without `tiled`, always one command. Barriers and commands with nothing to do are in no step.

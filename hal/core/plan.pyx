@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memset
 
 from hal.core.apply cimport application_of, measured_cost
 from hal.core.chains cimport Chainer, new_chainer
@@ -118,32 +118,25 @@ cdef class Planner:
         return end
 
     cdef int add_chain(self, Chainer chainer, int64_t end) except -1:
-        cdef int64_t index, cost = 0, scratch_per_item
-        cdef Chain draft
-        cdef Chain* chain
+        cdef int64_t index, cost = 0
         cdef const Command* link
+        cdef bint bounded = True
         for index in range(chainer.hoisted_count):
             self.add_command(chainer.hoisted[index])
-        memset(&draft, 0, sizeof(Chain))
-        draft.items = chainer.items
-        draft.links, draft.link_count = chainer.links, chainer.link_count
-        scratch_per_item = self.temporaries.house_in_tile(&draft, chainer.first)
-        draft.tile = chainer.choose_tile(scratch_per_item)
-        self.temporaries.fix_tile(&draft, scratch_per_item)
-        draft.bounded = True
-        for index in range(draft.link_count):
-            link = draft.links[index]
-            self.add_accesses(link)
-            cost += cost_of(link)
-            if link.kind == APPLY and not application_of(<Operation*>link.detail).routine.is_ufunc:
-                draft.bounded = False
-        draft.bounded &= <double>cost * min(draft.tile, draft.items) / draft.items <= CHUNK_COST
-        chain = <Chain*>resized(NULL, sizeof(Chain) + draft.link_count * sizeof(Command*))
-        chain[0] = draft
-        chain.links = <const Command**>(chain + 1)
-        memcpy(chain.links, draft.links, draft.link_count * sizeof(Command*))
-        return self.add_step(Step(chainer.first, end - chainer.first, min(cost, DEAREST),
-                                  0, chain), True)
+        cdef Chain* chain = chainer.build()
+        try:
+            for index in range(chain.link_count):
+                link = chain.links[index].command
+                self.add_accesses(link)
+                cost += cost_of(link)
+                if link.kind == APPLY:
+                    bounded &= application_of(<Operation*>link.detail).routine.is_ufunc
+        except BaseException:
+            free(chain)
+            raise
+        chain.bounded = bounded and cost // ((chain.items - 1) // chain.tile + 1) <= CHUNK_COST
+        return self.add_step(Step(chainer.first, end - chainer.first, min(cost, DEAREST), 0, chain),
+                             True)
 
     cdef int add_all_tiled(self) except -1:
         cdef Chainer chainer = None

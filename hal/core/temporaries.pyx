@@ -63,7 +63,7 @@ cdef class Temporaries:
         cdef int64_t link
         cdef int index, count
         for link in range(chain.link_count if self.slot_count else 0):
-            count = list_accesses(chain.links[link], accesses)
+            count = list_accesses(chain.links[link].command, accesses)
             for index in range(count):
                 life = life_at(self, accesses[index].start)
                 if (life != NULL and life.offset < 0 and life.chain == first
@@ -87,7 +87,7 @@ cdef class Temporaries:
         cdef int index
         chain.scratch_size = bytes_per_item * pitch
         for link in range(chain.link_count if bytes_per_item else 0):
-            for index in range(list_accesses(chain.links[link], accesses)):
+            for index in range(list_accesses(chain.links[link].command, accesses)):
                 life = life_at(self, accesses[index].start)
                 if life != NULL and life.in_tile and life.chain >= 0:
                     life.offset *= pitch

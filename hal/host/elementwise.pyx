@@ -1,9 +1,9 @@
-"""Shares an apply, or a chain of elementwise commands, among the pool's threads."""
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+"""Runs an apply that is in no chain, on the pool."""
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
-from hal.core.apply cimport Application, application_of, grains_in
+from hal.core.apply cimport Application, application_of, can_stream, grains_in
 from hal.core.command cimport (
     MOST_DIMENSIONS,
     Command,
@@ -16,15 +16,15 @@ from hal.core.command cimport (
     strides_of,
 )
 from hal.core.loop cimport GRAIN, MOST_OPERANDS
-from hal.core.plan cimport HOME_ALIGNMENT, Chain
 from hal.core.run cimport FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.core.walk cimport Walk, interferes, may_overlap, walk_of
-from hal.host.items cimport Hand, apply_to_items, open_hand, run_tile
+from hal.host.items cimport Hand, apply_to_items, first_line, open_hand
 from hal.host.memory cimport Block, acquire_block, release_block
-from hal.native.sync cimport load_relaxed
-from hal.runtime.pool cimport measured_for, pool_width
+from hal.native.vector cimport LINE, end_streaming
+from hal.runtime.machine cimport STREAMED, reach_of
+from hal.runtime.pool cimport Body, measured_for
 from hal.runtime.strided cimport copy_strided
-from hal.runtime.tuning cimport LEAST_TILE, CHAIN_TILE_BYTES, share_cost
+from hal.runtime.tuning cimport CHAIN_TILE_BYTES, LEAST_TILE
 
 
 cdef struct Lone:
@@ -34,29 +34,62 @@ cdef struct Lone:
     const Operation* operation
 
 
-cdef struct Tiling:
-    Run* run
-    const Pass* current
-    const Chain* chain
-    int64_t link_count
-    int64_t tile
-
-
 cdef int apply_to_grains(void* argument, int64_t begin, int64_t end) noexcept nogil:
     cdef const Lone* lone = <Lone*>argument
     cdef Hand hand
     open_hand(&hand, lone.run, lone.current)
     return apply_to_items(&hand, lone.command, lone.operation, begin * GRAIN,
-                          min(end * GRAIN, application_of(lone.operation).items) - begin * GRAIN)
+                          min(end * GRAIN, application_of(lone.operation).items) - begin * GRAIN,
+                          NULL)
+
+
+cdef int stream_grains(void* argument, int64_t begin, int64_t end) noexcept nogil:
+    """The same, sparing memory the reads that come before ordinary stores."""
+    cdef const Lone* lone = <Lone*>argument
+    cdef const Operation* operation = lone.operation
+    cdef char space[CHAIN_TILE_BYTES + LINE]
+    cdef int64_t first = begin * GRAIN, last = min(end * GRAIN, application_of(operation).items)
+    cdef int64_t tile = K[0]
+    cdef int status = 0
+    cdef Hand hand
+    open_hand(&hand, lone.run, lone.current)
+    while first < last and not status:
+        status = apply_to_items(&hand, lone.command, operation, first, min(tile, last - first),
+                                first_line(space))
+        first += tile
+    end_streaming()
+    return status
+
+
+cdef bint should_stream(Run* run, const Pass* current, const Operation* operation) noexcept nogil:
+    cdef const Region* regions = regions_of(operation)
+    cdef int index, last = operation.region_count - 1
+    cdef int64_t touched = regions[last].high
+    if touched < CHAIN_TILE_BYTES or not can_stream(operation) or not K[0]:
+        return False
+    for index in range(last):
+        if (resolve_region(operation, index, current.slots)
+                == resolve_region(operation, last, current.slots)):
+            return False  # its lines are read anyway
+        touched += regions[index].high - regions[index].low
+    return reach_of(&run.context, touched) == STREAMED
 
 
 cdef inline int share(Run* run, const Pass* current, const Command* command,
                       const Operation* operation) noexcept nogil:
     cdef const Application* application = application_of(operation)
     cdef Lone lone = Lone(run, current, command, operation)
-    return measured_for(&run.context, apply_to_grains, &lone, grains_in(application.items),
+    cdef Body body = apply_to_grains
+    if should_stream(run, current, operation):
+        body = stream_grains
+    return measured_for(&run.context, body, &lone, grains_in(application.items),
                         &application.routine.meter, application.routine.is_ufunc)
 
+
+cdef int64_t K[4]
+def knobs(*v):
+    for i, x in enumerate(v): K[i] = x
+knobs(512)
 
 cdef int set_aside(Lone* lone, Operation* operation, int index, Block* block) noexcept nogil:
     """Copy an input into a new block, and have `operation` read it there."""
@@ -72,7 +105,7 @@ cdef int set_aside(Lone* lone, Operation* operation, int index, Block* block) no
         shape[axis] = shape_of(operation)[axis] if given[axis] else 1
         strides[axis] = size if given[axis] else 0
         size *= shape[axis]
-    if not acquire_block(block, size, HOME_ALIGNMENT):
+    if not acquire_block(block, size, LINE):
         block.data = NULL
         return fail_command(lone.run, lone.current, lone.command, OUT_OF_MEMORY,
                             "no memory to copy an input that overlaps an output")
@@ -107,13 +140,18 @@ cdef int execute_apply(Run* run, const Pass* current, const Command* command) no
     cdef const Application* application = application_of(operation)
     cdef int index, other, input_count = application.routine.input_count
     cdef uint64_t endangered = 0  # a bit for each input that an output would overwrite too soon
+    cdef uint64_t address
     cdef Walk output, operand
     if application.items == 0:
         return 0
     for index in range(input_count, operation.region_count):
         output = walk_of(operation, index, resolve_region(operation, index, current.slots))
         for other in range(index):
-            operand = walk_of(operation, other, resolve_region(operation, other, current.slots))
+            address = resolve_region(operation, other, current.slots)
+            if (address + regions_of(operation)[other].low >= output.end
+                    or address + regions_of(operation)[other].high <= output.start):
+                continue
+            operand = walk_of(operation, other, address)
             if other < input_count:
                 endangered |= <uint64_t>interferes(&output, &operand) << other
             elif not application.outputs_disjoint and may_overlap(&output, &operand):
@@ -122,45 +160,3 @@ cdef int execute_apply(Run* run, const Pass* current, const Command* command) no
     if endangered:
         return apply_to_copies(run, current, command, endangered)
     return share(run, current, command, operation)
-
-
-cdef int run_tiles(void* argument, int64_t begin, int64_t end) noexcept nogil:
-    cdef const Tiling* tiling = <Tiling*>argument
-    cdef const Chain* chain = tiling.chain
-    cdef char space[2 * CHAIN_TILE_BYTES + HOME_ALIGNMENT]
-    cdef Block block
-    cdef Hand hand
-    cdef int64_t first = begin * tiling.tile, last = min(end * tiling.tile, chain.items)
-    cdef int status = 0
-    cdef bint fits = chain.scratch_size <= 2 * CHAIN_TILE_BYTES
-    open_hand(&hand, tiling.run, tiling.current)
-    if fits:
-        hand.scratch = <char*>((<uintptr_t>&space[0] + HOME_ALIGNMENT - 1) & -HOME_ALIGNMENT)
-    elif acquire_block(&block, chain.scratch_size, HOME_ALIGNMENT):
-        hand.scratch = block.data
-    else:
-        return fail_command(tiling.run, tiling.current, chain.links[0], OUT_OF_MEMORY,
-                            "no memory for a tile of the temporaries")
-    while first < last and not status:
-        status = run_tile(&hand, chain.links, tiling.link_count, chain.items, first,
-                          min(tiling.tile, last - first))
-        first += tiling.tile
-    if not fits:
-        release_block(&block)
-    return status
-
-
-cdef int execute_chain(Run* run, const Pass* current, Chain* chain, int64_t cost) noexcept nogil:
-    cdef Tiling tiling = Tiling(run, current, chain, chain.link_count, chain.tile)
-    cdef int64_t threads = min(<int64_t>pool_width(run.context.pool), cost // share_cost())
-    cdef int64_t rounds
-    # A command that was hoisted from among the links may have failed.
-    while tiling.link_count and (chain.links[tiling.link_count - 1] - current.commands
-                                 > load_relaxed(&run.failed_at)):
-        tiling.link_count -= 1
-    if threads > 1:  # the same number of tiles for each, which matters when there are few
-        rounds = (chain.items - 1) // (threads * chain.tile) + 1
-        tiling.tile = GRAIN * grains_in((chain.items - 1) // (threads * rounds) + 1)
-        tiling.tile = max(tiling.tile, <int64_t>LEAST_TILE)
-    return measured_for(&run.context, run_tiles, &tiling, (chain.items - 1) // tiling.tile + 1,
-                        &chain.meter, chain.bounded)

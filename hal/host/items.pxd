@@ -6,6 +6,7 @@ from hal.core.command cimport Command, Operation
 from hal.core.loop cimport MOST_OPERANDS
 from hal.core.run cimport Pass, Run
 from hal.native.kernel cimport MESSAGE_SIZE, Call
+from hal.native.vector cimport LINE
 
 
 # In a pass's slots, marks a temporary that lives at an offset in each thread's scratch. No host
@@ -30,10 +31,15 @@ cdef struct Hand:
 
 
 cdef void open_hand(Hand* hand, Run* run, const Pass* current) noexcept nogil
-# The rest return 0, or not 0 once they have failed the command or been interrupted. `operation`
-# is the command's, or one that stands in for it.
+# Both work on items [begin, begin + count), and return 0, or not 0 once they have failed the
+# command or been interrupted. `operation` is the command's, or one that stands in for it. If
+# `outbox` is not NULL, the last output may be made there and streamed to memory.
 cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,
-                        int64_t begin, int64_t count) noexcept nogil
-# Runs each of `links`, which may also be transfers, over items [begin, begin + count) of `items`.
-cdef int run_tile(Hand* hand, const Command** links, int64_t link_count, int64_t items,
-                  int64_t begin, int64_t count) noexcept nogil
+                        int64_t begin, int64_t count, char* outbox) noexcept nogil
+cdef int transfer_items(Hand* hand, const Command* command, int64_t items, int64_t begin,
+                        int64_t count) noexcept nogil
+
+
+cdef inline char* first_line(char* space) noexcept nogil:
+    """Align a buffer that has a LINE to spare."""
+    return space + -<uint64_t>space % LINE

@@ -5,7 +5,6 @@ from libc.string cimport memset
 
 from hal.core.apply cimport Application, application_of, conversions_of
 from hal.core.command cimport (
-    APPLY,
     COPY,
     FILL,
     MOST_DIMENSIONS,
@@ -24,15 +23,14 @@ from hal.core.loop cimport GRAIN, MOST_OPERANDS, Routine
 from hal.core.run cimport BAD_NUMBER, FAILED, Pass, Run, fail_command, fail_with_raised, remark
 from hal.native.fenv cimport feclearexcept, fetestexcept
 from hal.native.kernel cimport MESSAGE_SIZE
-from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers
+from hal.native.vector cimport LINE
+from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
 from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
+from hal.runtime.machine cimport STREAMED
 from hal.runtime.pool cimport is_interrupted
 from hal.runtime.strided cimport copy_strided
-from hal.runtime.transfer cimport fill_bytes, move_bytes
+from hal.runtime.transfer cimport copy_part, fill_bytes, move_bytes
 from hal.runtime.tuning cimport SHORT_ROW, CHAIN_TILE_BYTES
-
-cdef enum:
-    LINE = 64
 
 
 # Items that are consecutive and also form a box: `shape` over the last `ndim` dimensions.
@@ -151,7 +149,7 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
     """Run the loop once over a box, passing through `buffer` whatever it cannot take in place."""
     cdef const Application* application = application_of(operation)
     cdef const Routine* routine = application.routine
-    cdef Conversion conversion = Conversion(NULL, NOT_A_NUMBER, NOT_A_NUMBER)
+    cdef Conversion conversion = Conversion(0, NOT_A_NUMBER, NOT_A_NUMBER)
     cdef Route* route
     cdef int64_t itemsize, count
     cdef int index, status
@@ -181,14 +179,15 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
         steps[index] = 0 if route.is_single else routine.itemsizes[index]
         if index >= routine.input_count:
             continue
-        if route.is_single:
-            move_bytes(route.packed, route.start, itemsize)
-        elif route.packed != route.start and copy_strided(
-                &hand.run.context, route.packed, NULL, route.start, route.strides, box.ndim,
-                box.shape, itemsize):
-            return 1
+        if not route.is_single and not (even and route.strides[box.ndim - 1] == itemsize):
+            if copy_strided(&hand.run.context, route.packed, NULL, route.start, route.strides,
+                            box.ndim, box.shape, itemsize):
+                return 1
+            route.start = route.packed
         if conversion.swap:
-            conversion.swap(route.packed, itemsize, NULL, 0, count, True, NULL)
+            swap_bytes(route.packed, route.start, count * itemsize, conversion.swap)
+        elif route.packed != route.start:
+            move_bytes(route.packed, route.start, count * itemsize)
         if conversion.cast:
             cast_numbers(hand.bindings[index], conversion.loop_type, route.packed, conversion.cast,
                          count)
@@ -206,7 +205,7 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
             cast_numbers(route.packed, conversion.cast, hand.bindings[index], conversion.loop_type,
                          box.items)
         if conversion.swap:
-            conversion.swap(route.packed, itemsize, NULL, 0, box.items, True, NULL)
+            swap_bytes(route.packed, route.packed, box.items * itemsize, conversion.swap)
         if route.packed != route.start and copy_strided(
                 &hand.run.context, route.start, route.strides, route.packed, NULL, box.ndim,
                 box.shape, itemsize):
@@ -217,19 +216,27 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
 cdef int apply_in_rows(Hand* hand, const Operation* operation, char** origins, Cursor* cursor,
                        int64_t count, int64_t* steps) noexcept nogil:
     cdef const Routine* routine = application_of(operation).routine
-    cdef int index, status = 0, last = operation.ndim - 1
-    cdef Box row
+    cdef int index, status, last = operation.ndim - 1
+    cdef int64_t _row
+    cdef int64_t pitches[MOST_OPERANDS]
+    cdef Box box
     for index in range(operation.region_count):
         steps[index] = strides_of(operation, index)[last]
-    while count and not status:
-        find_box(cursor, count, 1, &row)
+        pitches[index] = strides_of(operation, index)[max(last - 1, 0)]
+    while count:
+        find_box(cursor, count, 2, &box)
         for index in range(operation.region_count):
             hand.bindings[index] = origins[index] + offset_at(cursor, strides_of(operation, index))
-        hand.call.end[0] = row.items
-        status = routine.function(&hand.call)
-        pass_box(cursor, &row)
-        count -= row.items
-    return status
+        hand.call.end[0] = box.shape[box.ndim - 1]
+        for _row in range(box.shape[0] if box.ndim == 2 else 1):
+            status = routine.function(&hand.call)
+            if status:
+                return status
+            for index in range(operation.region_count):
+                hand.bindings[index] += pitches[index]
+        pass_box(cursor, &box)
+        count -= box.items
+    return 0
 
 
 cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
@@ -244,21 +251,26 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     cdef Cursor cursor
     cdef Box box
     cdef uintptr_t bits
-    cdef int64_t per_item = 1
+    cdef int64_t per_item = 1, uneven = 0  # bytes an item, of all operands and of those to be packed
+    cdef const int64_t* strides
     cdef int index, axis, status = 0
     cdef bint needs_buffers = application.converts
     for index in range(operation.region_count):
         origins[index] = locate_origin(hand, operation, index, begin)
+        strides = strides_of(operation, index)
         bits = <uintptr_t>origins[index]
         for axis in range(operation.ndim):
-            bits |= strides_of(operation, index)[axis]
+            bits |= strides[axis]
+        axis = operation.ndim - 1
+        if axis and strides[axis - 1] != strides[axis] * shape_of(operation)[axis]:
+            uneven += regions_of(operation)[index].itemsize
         needs_buffers |= bits & routine.alignment_masks[index] != 0
         per_item += regions_of(operation)[index].itemsize
         if application.converts and conversions_of(application)[index].cast:
             per_item += routine.itemsizes[index]
     cdef int64_t capacity = CHAIN_TILE_BYTES // per_item
-    cdef bint has_short_rows = shape_of(operation)[operation.ndim - 1] < min(<int64_t>SHORT_ROW,
-                                                                             capacity)
+    cdef int64_t row = shape_of(operation)[operation.ndim - 1]
+    cdef bint has_short_rows = 2 * row <= capacity and (needs_buffers or row * uneven <= SHORT_ROW)
     hand.call.steps = steps
     seek(&cursor, operation, begin)
     if not needs_buffers and not has_short_rows:
@@ -273,8 +285,7 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
         for index in range(operation.region_count):
             routes[index].start = origins[index] + offset_at(&cursor, strides_of(operation, index))
             routes[index].strides = strides_of(operation, index) + operation.ndim - box.ndim
-        status = stage_box(hand, operation, &box, routes,
-                           <char*>((<uintptr_t>&space[0] + LINE - 1) & -LINE), steps)
+        status = stage_box(hand, operation, &box, routes, first_line(space), steps)
         pass_box(&cursor, &box)
         count -= box.items
     return status
@@ -303,14 +314,14 @@ cdef int report_status(Hand* hand, const Command* command, int status) noexcept 
     return fail_command(hand.run, hand.current, command, FAILED, hand.message)
 
 
-cdef inline int apply_inline(Hand* hand, const Command* command, const Operation* operation,
-                             int64_t begin, int64_t count) noexcept nogil:
+cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,
+                        int64_t begin, int64_t count, char* outbox) noexcept nogil:
     cdef const Application* application = application_of(operation)
     cdef const Routine* routine = application.routine
     cdef const int64_t* steps = strides_of(operation, 0)  # of every region, given one dimension
     cdef uintptr_t irregular = operation.ndim > 1 or application.converts
-    cdef int index, status, flags
-    cdef char* start
+    cdef int index, status, flags, last = operation.region_count - 1
+    cdef char* start = NULL
     cdef Raised raised
     if application.watched & ~hand.clear_flags and fetestexcept(application.watched):
         feclearexcept(application.watched)
@@ -327,7 +338,11 @@ cdef inline int apply_inline(Hand* hand, const Command* command, const Operation
     else:
         hand.call.end[0] = count
         hand.call.steps = steps
+        if outbox != NULL:
+            hand.bindings[last] = outbox
         status = routine.function(&hand.call)
+        if outbox != NULL:
+            copy_part(start, outbox, count * steps[last], STREAMED)
     if routine.is_ufunc and take_raised(hand.thread_state, &raised):
         return fail_with_raised(hand.run, hand.current, command, &raised)
     if status:
@@ -335,11 +350,6 @@ cdef inline int apply_inline(Hand* hand, const Command* command, const Operation
     # Asked after every command, because many of NumPy's loops clear the flags.
     flags = fetestexcept(application.watched) if application.watched else 0
     return report_flags(hand, command, application, flags) if flags else 0
-
-
-cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,
-                        int64_t begin, int64_t count) noexcept nogil:
-    return apply_inline(hand, command, operation, begin, count)
 
 
 cdef int copy_items(Hand* hand, const Operation* operation, int64_t begin,
@@ -379,18 +389,4 @@ cdef int transfer_items(Hand* hand, const Command* command, int64_t items, int64
                    count * itemsize)
     else:
         move_bytes(dst, <char*>command.detail + begin * itemsize, count * itemsize)
-    return 0
-
-
-cdef int run_tile(Hand* hand, const Command** links, int64_t link_count, int64_t items,
-                  int64_t begin, int64_t count) noexcept nogil:
-    cdef int64_t link
-    cdef const Command* command
-    for link in range(link_count):
-        command = links[link]
-        if command.kind == APPLY:
-            if apply_inline(hand, command, <Operation*>command.detail, begin, count):
-                return 1
-        elif transfer_items(hand, command, items, begin, count):
-            return 1
     return 0

@@ -4,6 +4,7 @@ foreach name : [
   'device',
   'dispatch',
   'processor',
+  'chain',
   'elementwise',
   'items',
   'planned',

@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from hal.core.command cimport Command, is_transfer
 from hal.core.plan cimport HOME_ALIGNMENT, Home, Level, Plan, Step
 from hal.core.run cimport OUT_OF_MEMORY, Pass, Run, fail_command, has_failed
-from hal.host.elementwise cimport execute_chain
+from hal.host.chain cimport execute_chain
 from hal.host.items cimport IN_TILE
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.host.processor cimport execute_command, execute_in_order

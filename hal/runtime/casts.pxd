@@ -15,3 +15,5 @@ cdef enum Number:
 # only another, or a truth value; a float cannot become an integer.
 cdef void cast_numbers(void* dst, Number dst_type, const void* src, Number src_type,
                        int64_t count) noexcept nogil
+# Copies `length` bytes, reversing each `unit` of them. It needs no alignment, and works in place.
+cdef void swap_bytes(char* dst, const char* src, int64_t length, int unit) noexcept nogil

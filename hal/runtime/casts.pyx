@@ -1,4 +1,4 @@
-"""Casts between numbers. Since version 2, NumPy lends its own only to those who hold the GIL."""
+"""Casts and byte swaps. Since version 2, NumPy lends its casts only to holders of the GIL."""
 from libc.math cimport rint
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -194,3 +194,34 @@ cdef void cast_numbers(void* dst, Number dst_type, const void* src, Number src_t
                          <const char*>src + done * size_of(src_type), src_type,
                          min(count - done, <int64_t>BATCH))
             done += BATCH
+
+
+cdef inline void swap_units(char* dst, const char* src, int64_t length, int unit) noexcept nogil:
+    """Works on pairs of bytes, which any vector unit can turn round and reorder."""
+    cdef uint16_t pairs[8]
+    cdef uint16_t turned[8]
+    cdef int64_t index
+    cdef int pair
+    for index in range(length // 16):
+        memcpy(pairs, src + 16 * index, 16)
+        for pair in range(8):
+            turned[pair] = pairs[pair ^ (unit // 2 - 1)] << 8 | pairs[pair ^ (unit // 2 - 1)] >> 8
+        memcpy(dst + 16 * index, turned, 16)
+
+
+cdef void swap_bytes(char* dst, const char* src, int64_t length, int unit) noexcept nogil:
+    cdef int64_t done = length & -16
+    cdef int byte
+    if unit == 2:
+        swap_units(dst, src, length, 2)
+    elif unit == 4:
+        swap_units(dst, src, length, 4)
+    elif unit == 8:
+        swap_units(dst, src, length, 8)
+    else:
+        done = 0
+    while done < length:
+        for byte in range(unit // 2):
+            dst[done + byte], dst[done + unit - 1 - byte] = (src[done + unit - 1 - byte],
+                                                             src[done + byte])
+        done += unit

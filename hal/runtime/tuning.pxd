@@ -88,8 +88,8 @@ cdef enum:  # Elementwise work
     CHAIN_TILE_BYTES = 32 << 10
     # The fewest items in a tile, below which calling a loop costs more than running it.
     LEAST_TILE = 256
-    # Rows with fewer items are packed together, which costs a copy and saves a call for each.
-    SHORT_ROW = 64
+    # Rows are packed together if that copies at most this much for each call that it saves.
+    SHORT_ROW = 512
     # Temporaries share memory only past this much, since sharing orders their commands.
     UNSHARED_TEMPORARY_BYTES = 1 << 20
 
