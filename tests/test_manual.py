@@ -1,0 +1,45 @@
+"""The README's and the manual's snippets run, the examples run, and the reference is current."""
+
+import re
+import runpy
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OPTIONAL = {"cffi", "dask", "distributed", "iree", "ml_dtypes", "mpi4py", "numba", "scipy", "torch"}
+
+
+def run_or_skip(run_script, source):
+    """Fail unless the source runs, or stops at an optional package that is not installed."""
+    finished = run_script(source, returncode=None, timeout=110)
+    named = set(re.findall(r"No module named '(\w+)", finished.stderr)) & OPTIONAL
+    if finished.returncode and (absent := [name for name in named if not find_spec(name)]):
+        pytest.skip(f"needs {absent}")
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if SNIPPET.search(page.read_text())], ids=lambda path: path.name
+)
+def test_the_snippets_of_a_page_run_in_order(run_script, page):
+    run_or_skip(run_script, "\n".join(SNIPPET.findall(page.read_text())))
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_runs(run_script, example):
+    run_or_skip(run_script, example.read_text())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", SNIPPET.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    reference = runpy.run_path(ROOT / "scripts/reference.py")["render"]()
+    assert (ROOT / "docs/api.md").read_text() == reference, "run scripts/reference.py"
