@@ -39,6 +39,8 @@ ctypedef bint (*Condition)(void* argument) noexcept nogil
 cdef Pool* pool_new(int width) noexcept nogil  # NULL without memory; starts no thread
 cdef void pool_stop(Pool* pool) noexcept nogil  # ends its threads; loops then run on the caller
 cdef void pool_release(Pool* pool) noexcept nogil  # the owner's last use; stops without waiting
+cdef void pool_hold(Pool* pool) noexcept nogil  # keeps its memory, not its threads
+cdef void pool_let_go(Pool* pool) noexcept nogil
 cdef int pool_width(const Pool* pool) noexcept nogil
 cdef void pool_resize(Pool* pool, int width) noexcept nogil
 cdef bint pool_can_run_tasks(Pool* pool) noexcept nogil  # starts the first thread if need be

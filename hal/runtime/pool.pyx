@@ -10,7 +10,7 @@ from libc.string cimport memset
 from hal.native.sync cimport (
     add_relaxed, add_seq, and_seq, coarse_now, LineGap, load_relaxed, load_seq, lowest_bit,
     name_thread, now, or_seq, pthread_atfork, relax, replace_seq, scatter, sched_yield,
-    sleep_while, start_thread, store_relaxed, store_seq, this_thread, wake,
+    sleep_while, start_thread, store_relaxed, store_seq, swap_seq, this_thread, wake,
 )
 from hal.runtime.interpreter cimport drop_thread_state
 from hal.runtime.lock cimport lock, Lock, unlock
@@ -98,7 +98,8 @@ cdef struct Worker:
 cdef struct Pool:
     Atomic width
     Atomic stopping
-    Atomic holders  # the owner and each thread
+    Atomic holders  # the owner, each thread, and those who push tasks
+    Atomic threads  # counted after it is a holder, and uncounted before
     Pool* next  # under `registry_lock`
     LineGap after_settings
     # Idle threads spin on this line.
@@ -136,17 +137,20 @@ cdef Pool* pool_new(int width) noexcept nogil:
     return pool
 
 
-cdef void let_go(Pool* pool) noexcept nogil:
+cdef void pool_hold(Pool* pool) noexcept nogil:
+    add_seq(&pool.holders, 1)
+
+
+cdef void pool_let_go(Pool* pool) noexcept nogil:
     cdef Pool** link = &registry
-    lock(&registry_lock)  # also keeps the pool alive for the wake
-    if add_seq(&pool.holders, -1) == 1:
-        while link[0] != pool:
-            link = &link[0].next
-        link[0] = pool.next
-        free(pool)
-    else:
-        wake(&pool.holders, MOST_THREADS)
+    if add_seq(&pool.holders, -1) > 1:
+        return
+    lock(&registry_lock)
+    while link[0] != pool:
+        link = &link[0].next
+    link[0] = pool.next
     unlock(&registry_lock)
+    free(pool)
 
 
 cdef void ask_to_stop(Pool* pool) noexcept nogil:
@@ -158,18 +162,18 @@ cdef void ask_to_stop(Pool* pool) noexcept nogil:
 
 
 cdef void pool_stop(Pool* pool) noexcept nogil:
-    cdef int64_t holders
+    cdef int64_t threads
     ask_to_stop(pool)
     while True:
-        holders = load_seq(&pool.holders)
-        if holders == 1:
+        threads = load_seq(&pool.threads)
+        if threads == 0:
             return
-        sleep_while(&pool.holders, holders, -1)
+        sleep_while(&pool.threads, threads, -1)
 
 
 cdef void pool_release(Pool* pool) noexcept nogil:
     ask_to_stop(pool)
-    let_go(pool)
+    pool_let_go(pool)
 
 
 cdef int pool_width(const Pool* pool) noexcept nogil:
@@ -192,7 +196,7 @@ cdef void release_registry() noexcept nogil:
 cdef void forget_threads_and_work() noexcept nogil:
     cdef Pool* pool = registry
     while pool != NULL:
-        store_seq(&pool.holders, 1)
+        add_seq(&pool.holders, -swap_seq(&pool.threads, 0))
         memset(&pool.after_settings, 0, <char*>(pool + 1) - <char*>&pool.after_settings)
         pool = pool.next
     unlock(&registry_lock)
@@ -208,6 +212,12 @@ cdef inline void count_awake(Pool* pool, int change) noexcept nogil:
     add_seq(&pool.idle, change)
 
 
+cdef void uncount_thread(Pool* pool) noexcept nogil:
+    add_seq(&pool.threads, -1)
+    wake(&pool.threads, MOST_THREADS)
+    pool_let_go(pool)
+
+
 cdef bint rouse(Pool* pool, Worker* worker, int64_t state) noexcept nogil:
     if not replace_seq(&worker.state, state, AWAKE):
         return False
@@ -217,10 +227,11 @@ cdef bint rouse(Pool* pool, Worker* worker, int64_t state) noexcept nogil:
         return True
     worker.pool = pool
     worker.index = worker - &pool.workers[0]
-    add_seq(&pool.holders, 1)
+    pool_hold(pool)
+    add_seq(&pool.threads, 1)
     if start_thread(work, worker) == 0:
         return True
-    add_seq(&pool.holders, -1)
+    uncount_thread(pool)
     count_awake(pool, -1)
     store_seq(&worker.state, UNSTARTED)
     return False
@@ -246,9 +257,9 @@ cdef inline void staff_tasks(Pool* pool) noexcept nogil:
 
 
 cdef bint pool_can_run_tasks(Pool* pool) noexcept nogil:
-    if load_seq(&pool.holders) == 1:
+    if load_seq(&pool.threads) == 0:
         wake_one(pool)
-    return load_seq(&pool.holders) > 1 or load_seq(&pool.workers[0].state) != UNSTARTED
+    return load_seq(&pool.threads) > 0 or load_seq(&pool.workers[0].state) != UNSTARTED
 
 
 cdef void rest(Pool* pool, Worker* worker) noexcept nogil:
@@ -297,7 +308,7 @@ cdef void* work(void* argument) noexcept nogil:
         deadline = 0
     count_awake(pool, -1)
     drop_thread_state()
-    let_go(pool)
+    uncount_thread(pool)
     return NULL
 
 
@@ -480,7 +491,8 @@ cdef bint help_with_loop(Pool* pool, Worker* worker, Context* own, Condition don
         recruit(pool, posting)
     if job.span_name != NULL:
         open_span(&span, job.span_name)
-    cdef bint exhausted = take_chunks(job, 1 + seat % (job.lane_count - 1), done, argument, deadline)
+    cdef int home = 1 + seat % (job.lane_count - 1)
+    cdef bint exhausted = take_chunks(job, home, done, argument, deadline)
     if job.span_name != NULL:
         close_span(&span, 0)
     if exhausted:

@@ -1,0 +1,90 @@
+"""Makes direct use of a buffer wait for the queued work that conflicts with it."""
+from libc.stdint cimport INT64_MAX
+from libc.stdlib cimport free
+
+from hal.core.footprint cimport Footprint
+from hal.core.graph cimport (
+    hold_node, is_settled, Line, lock_of, Node, open_gates, PYTHON_CALL, QUEUED, SETTLED,
+)
+from hal.core.intervals cimport add_interval, find_conflicts, Interval
+from hal.core.ledger cimport Handle, handle_of, Ledger, ledgers, new_intervals
+from hal.core.outlook cimport blocked_calls, Outlook
+from hal.core.payload cimport Payload
+from hal.core.waiting cimport current_call, wait_for_node
+from hal.native.sync cimport load_seq
+from hal.runtime.lock cimport lock, unlock
+
+
+cdef Footprint footprint_of(Handle handle):
+    cdef Payload payload = handle.payload()
+    return None if payload is None else payload.footprint()
+
+
+cdef int64_t index_new_work(Ledger ledger) except -1:
+    """Index what was queued since the last time, so that only those who ask pay for it."""
+    cdef Line* line = ledger.line
+    cdef Handle handle
+    cdef Interval* intervals
+    cdef int index, count
+    lock(lock_of(line))
+    cdef int64_t through = line.indexed_through
+    unlock(lock_of(line))
+    for handle in ledger.unsettled(through):
+        intervals = new_intervals(footprint_of(handle), handle.node, &count)
+        through = handle.node.sequence
+        lock(lock_of(line))
+        if through > line.indexed_through:
+            line.indexed_through = through
+            if handle.node.phase != SETTLED:
+                handle.node.intervals, handle.node.interval_count = intervals, count
+                for index in range(count):
+                    add_interval(&line.intervals, intervals + index)
+                intervals = NULL
+        unlock(lock_of(line))
+        free(intervals)
+    return through
+
+
+cdef Handle find_conflict(Line* line, const Access* access):
+    cdef Interval* found
+    cdef Node* node = NULL
+    lock(lock_of(line))
+    if find_conflicts(&line.intervals, access, &found, 1):
+        node = hold_node(<Node*>found.owner)
+    unlock(lock_of(line))
+    return None if node == NULL else handle_of(node)
+
+
+cdef int wait_for_finishing(const Access* accesses, int64_t count) except -1:
+    """The slow way, which looks at all work, for when some of it may be waiting for the caller."""
+    cdef Footprint footprint
+    cdef Handle handle
+    cdef int64_t index
+    cdef Outlook outlook = Outlook(current_call(), False)
+    for handle in outlook.started_or_finishing():
+        footprint = footprint_of(handle)
+        for index in range(count if footprint is not None else 0):
+            if footprint.conflicts_with(accesses + index):
+                wait_until_run(handle.node)
+                break
+    return 0
+
+
+cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1:
+    cdef Ledger ledger
+    cdef Handle handle
+    cdef int64_t index, through
+    for ledger in list(ledgers.values()):
+        if load_seq(&ledger.line.length) == 0:
+            continue
+        through = index_new_work(ledger)
+        for index in range(count):
+            while accesses[index].start < accesses[index].end:
+                handle = find_conflict(ledger.line, accesses + index)
+                if handle is None:
+                    break
+                if (load_seq(&open_gates) or blocked_calls or current_call() is not None
+                        or handle.node.sequence > through):
+                    return wait_for_finishing(accesses, count)
+                wait_for_node(handle.node, INT64_MAX)
+    return 0

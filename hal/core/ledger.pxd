@@ -1,0 +1,37 @@
+cimport cython
+
+from hal.core.backend cimport Backend
+from hal.core.footprint cimport Footprint
+from hal.core.graph cimport Line, Node
+from hal.core.intervals cimport Interval
+from hal.core.payload cimport Payload
+
+
+# A reference to a node.
+cdef class Handle:
+    cdef Node* node
+
+    cdef Payload payload(self)  # None once it has settled
+
+
+# A queue's line. It outlives the Queue for as long as there is work.
+@cython.final
+cdef class Ledger:
+    cdef Line* line
+    cdef Backend device
+    cdef bint is_listed
+
+    cdef list unsettled(self, long long after)  # Handles, for the sequence numbers above `after`
+    cdef Handle last_unsettled(self, long long through)
+    cdef list failures(self)  # Handles
+
+
+# Every ledger that has had work and may have more, by its line's serial number.
+cdef dict ledgers
+
+cdef Handle handle_of(Node* node)  # takes over a reference
+cdef int list_ledger(Ledger ledger) except -1
+cdef int orphan_ledger(Ledger ledger) except -1  # it will get no more work
+cdef int unlist_idle_orphans() except -1
+# Returns entries that cover a footprint with few ranges, for a node to own; NULL if it is empty.
+cdef Interval* new_intervals(Footprint footprint, Node* node, int* count) except? NULL

@@ -1,0 +1,164 @@
+"""Which queues have work, and what that work is."""
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdlib cimport free
+
+from hal.core.command cimport Access
+from hal.core.graph cimport (
+    allocate_zeroed, hold_node, lock_of, release_line, release_node, SETTLED,
+)
+from hal.native.sync cimport load_seq
+from hal.runtime.lock cimport lock, unlock
+
+cdef enum:
+    # The reads, and the writes, of one submission are tracked as at most this many ranges. More
+    # would find more overlap between scattered submissions, and make each dearer to submit.
+    MOST_RANGES = 32
+
+ledgers = {}
+cdef set orphans = set()
+
+
+cdef class Handle:
+    """A reference to one submission."""
+
+    def __dealloc__(self):
+        release_node(self.node)
+
+    cdef Payload payload(self):
+        cdef Payload payload = None
+        lock(lock_of(self.node.line))
+        if self.node.phase != SETTLED and self.node.payload != NULL:
+            payload = <Payload>self.node.payload
+        unlock(lock_of(self.node.line))
+        return payload
+
+
+cdef Handle handle_of(Node* node):
+    cdef Handle handle
+    try:
+        handle = Handle.__new__(Handle)
+    except MemoryError:
+        release_node(node)
+        raise
+    handle.node = node
+    return handle
+
+
+@cython.final
+@cython.freelist(32)
+cdef class Ledger:
+    """The unsettled work of one queue."""
+
+    def __dealloc__(self):
+        cdef Node* failure
+        if self.line == NULL:
+            return
+        # The line is empty, so no other thread looks at these, and they would keep it alive.
+        release_node(self.line.barrier)
+        while self.line.failures != NULL:
+            failure = self.line.failures
+            self.line.failures = failure.next_failure
+            release_node(failure)
+        release_line(self.line)
+
+    cdef list unsettled(self, long long after):
+        return list_nodes(self.line, after, False)
+
+    cdef list failures(self):
+        return list_nodes(self.line, 0, True) if load_seq(&self.line.blocked) else []
+
+    cdef Handle last_unsettled(self, long long through):
+        lock(lock_of(self.line))
+        cdef Node* node = self.line.tail
+        if node != NULL and self.line.head.sequence > through:
+            node = NULL
+        while node != NULL and node.sequence > through:
+            node = node.previous
+        hold_node(node)
+        unlock(lock_of(self.line))
+        return None if node == NULL else handle_of(node)
+
+
+cdef int64_t copy_nodes(Line* line, int64_t after, bint failures, Node** nodes,
+                        int64_t room) noexcept:
+    """Count the nodes and, if there is room for them all, store a reference to each."""
+    cdef int64_t index, count = 0
+    lock(lock_of(line))
+    cdef Node* node = line.failures if failures else line.tail
+    while node != NULL and node.sequence > after:
+        if count < room:
+            nodes[count] = node
+        count += 1
+        node = node.next_failure if failures else node.previous
+    for index in range(count if count <= room else 0):
+        hold_node(nodes[index])
+    unlock(lock_of(line))
+    return count
+
+
+cdef list list_nodes(Line* line, int64_t after, bint failures):
+    cdef Node** nodes = NULL
+    cdef int64_t room = 0, count = copy_nodes(line, after, failures, NULL, 0)
+    cdef list handles = []
+    while count > room:
+        free(nodes)
+        room = 2 * count
+        nodes = <Node**>allocate_zeroed(room * sizeof(Node*))
+        count = copy_nodes(line, after, failures, nodes, room)
+    try:
+        while count:
+            count -= 1
+            handles.append(handle_of(nodes[count]))
+    finally:
+        while count:
+            count -= 1
+            release_node(nodes[count])
+        free(nodes)
+    return handles[::-1] if failures else handles
+
+
+cdef int list_ledger(Ledger ledger) except -1:
+    ledgers[ledger.line.serial] = ledger
+    ledger.is_listed = True
+    return 0
+
+
+cdef int unlist_if_idle(Ledger ledger) except -1:
+    if ledger.last_unsettled(INT64_MAX) is None:
+        orphans.discard(ledger)
+        ledgers.pop(ledger.line.serial, None)
+    return 0
+
+
+cdef int orphan_ledger(Ledger ledger) except -1:
+    orphans.add(ledger)  # first, so that the sweep after its last node finds it
+    return unlist_if_idle(ledger)
+
+
+cdef int unlist_idle_orphans() except -1:
+    for ledger in list(orphans):
+        unlist_if_idle(ledger)
+    return 0
+
+
+cdef int cover_ranges(Interval* intervals, const Access* ranges, int64_t count,
+                      Node* node) noexcept:
+    cdef int index, kept = min(count, <int64_t>MOST_RANGES)
+    for index in range(kept):
+        intervals[index].owner = node
+        intervals[index].access = ranges[count * index // kept]
+        intervals[index].access.end = ranges[count * (index + 1) // kept - 1].end
+    return kept
+
+
+cdef Interval* new_intervals(Footprint footprint, Node* node, int* count) except? NULL:
+    count[0] = 0
+    if footprint is None or footprint.count == 0:
+        return NULL
+    cdef Interval* intervals = <Interval*>allocate_zeroed(
+        min(footprint.count, <int64_t>(2 * MOST_RANGES)) * sizeof(Interval))
+    count[0] = cover_ranges(intervals, footprint.accesses, footprint.write_count, node)
+    count[0] += cover_ranges(intervals + count[0], footprint.accesses + footprint.write_count,
+                             footprint.count - footprint.write_count, node)
+    return intervals

@@ -1,0 +1,139 @@
+"""A snapshot of all unsettled work, and which of it can finish if the host does nothing more."""
+cimport cython
+from libc.stdint cimport int64_t
+
+from hal.core.graph cimport Edge, lock_of, name_of_node, SETTLED, STARTED, WAITING
+from hal.core.ledger cimport Ledger, ledgers
+from hal.runtime.lock cimport lock, unlock
+
+# What each running call is blocked on inside hal, by its node's name: any one of a list of names.
+blocked_calls = {}
+
+
+cdef tuple key_of(Name name):
+    return (name.owner, name.position)
+
+
+cdef list sources_of(Node* node, bint only_unfired):
+    """Return (name, is a timepoint, is a gate) for the edges of a node."""
+    cdef int64_t index
+    cdef Edge* edge
+    cdef bint fired
+    cdef list sources = []
+    for index in range(node.edge_count + node.implicit_count):
+        edge = (node.edges + index if index < node.edge_count
+                else node.implicit_edges + index - node.edge_count)
+        lock(lock_of(node.line))
+        fired = edge.fired
+        unlock(lock_of(node.line))
+        if not (fired and only_unfired):
+            sources.append((key_of(edge.source), edge.from_timeline, edge.is_gate))
+    return sources
+
+
+@cython.final
+cdef class Outlook:
+    """Plays the work forward. A fact is a node's name, or ("through", name) for it and all before.
+
+    `caller` names a call that is taken never to end. If `hopeful`, the host is taken to give every
+    signal that no queued work is to give.
+    """
+
+    def __cinit__(self, caller, bint hopeful):
+        cdef Handle handle
+        cdef Ledger ledger
+        self.hopeful = hopeful
+        self.handles, self.dependents, self.missing, self.ready = {}, {}, {}, []
+        self.signals, self.promised, self.reached, self.awaited = {}, {}, {}, {}
+        self.finished = set()
+        # Edges are read only after every line, so that none waits for a node that was missed.
+        lines = [ledger.unsettled(0) for ledger in list(ledgers.values())]
+        for handles in lines:
+            for handle in handles:
+                self.add_signals(handle)
+        for handles in lines:
+            earlier = None
+            for handle in handles:
+                self.add_node(handle.node, earlier, caller)
+                earlier = ("through", key_of(name_of_node(handle.node)))
+        for points in self.awaited.values():
+            points.sort(reverse=True)
+        while self.ready:
+            self.establish(self.ready.pop())
+
+    cdef int add_signals(self, Handle handle) except -1:
+        cdef int64_t index
+        name = key_of(name_of_node(handle.node))
+        self.handles[name] = handle
+        self.signals[name] = [key_of(handle.node.signals[index].point)
+                              for index in range(handle.node.signal_count)]
+        for timeline, value in self.signals[name]:
+            self.promised[timeline] = max(self.promised.get(timeline, 0), value)
+        return 0
+
+    cdef bint is_pending(self, tuple source) except -1:
+        """Whether a (name, is a timepoint, is a gate) depends on anything in the snapshot."""
+        name, is_timepoint, is_gate = source
+        if is_timepoint:
+            return not self.hopeful or self.promised.get(name[0], 0) >= name[1]
+        return not self.hopeful if is_gate else name in self.handles
+
+    cdef int add_node(self, Node* node, tuple earlier, tuple caller) except -1:
+        name = key_of(name_of_node(node))
+        cdef list needs = []
+        lock(lock_of(node.line))
+        phase, failed = node.phase, node.failed
+        unlock(lock_of(node.line))
+        if phase == WAITING:
+            needs = [self.await_source(source) for source in sources_of(node, True)
+                     if self.is_pending(source)]
+        elif phase == STARTED and name == caller:
+            needs = ["never"]
+        elif phase == STARTED:
+            choices = blocked_calls.get(name, ())
+            if len(choices) == 1 and self.is_pending(choices[0]):
+                needs = [self.await_source(choices[0])]
+        if earlier is not None and phase != SETTLED and (
+                node.needs_head or node.line.ordered and (failed or node.signal_count)):
+            needs.append(earlier)
+        self.add_fact(name, needs)
+        return self.add_fact(("through", name), [name] if earlier is None else [name, earlier])
+
+    cdef tuple await_source(self, tuple source):
+        name = source[0]
+        if source[1]:
+            self.awaited.setdefault(name[0], []).append(name)
+        return name
+
+    cdef int add_fact(self, tuple fact, list needs) except -1:
+        self.missing[fact] = len(needs)
+        for need in needs:
+            self.dependents.setdefault(need, []).append(fact)
+        if not needs:
+            self.ready.append(fact)
+        return 0
+
+    cdef int establish(self, tuple fact) except -1:
+        self.finished.add(fact)
+        for dependent in self.dependents.pop(fact, ()):
+            self.missing[dependent] -= 1
+            if self.missing[dependent] == 0:
+                self.ready.append(dependent)
+        for timeline, value in self.signals.get(fact, ()):
+            self.reached[timeline] = max(self.reached.get(timeline, 0), value)
+            points = self.awaited.get(timeline, [])
+            while points and points[-1][1] <= value:
+                self.ready.append(points.pop())
+        return 0
+
+    cdef bint will_happen(self, tuple source) except -1:
+        if not self.is_pending(source):
+            return True
+        name = source[0]
+        return self.reached.get(name[0], 0) >= name[1] if source[1] else name in self.finished
+
+    cdef list finishing(self):
+        return [handle for name, handle in self.handles.items() if name in self.finished]
+
+    cdef list stalled(self):
+        return [handle for name, handle in self.handles.items() if name not in self.finished]

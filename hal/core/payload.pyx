@@ -1,0 +1,11 @@
+"""The Python side of one submission."""
+
+
+cdef class Payload:
+    """What a submission keeps alive."""
+
+    cdef Footprint footprint(self):
+        return self.known_footprint
+
+    cdef str describe(self):
+        return "mapping"

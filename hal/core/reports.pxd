@@ -1,0 +1,13 @@
+from hal.core.graph cimport Node
+
+
+cdef int file_report(Node* root, str what, object cause) except -1  # the first one stays
+cdef int report_fault(Node* root) except -1  # from its run, unless it has a report
+# Collects a failure and returns a new ExecutionError for it.
+cdef object collect_error(Node* failure)
+cdef int tell_if_untold(Node* root) except -1
+cdef int drop_report(Node* root) except -1
+cdef int tell_all_untold() except -1
+cdef int leave_telling_to_parent() except -1
+cdef object to_exception(object error)
+cdef int log_error(str message, object error) except -1

@@ -1,0 +1,135 @@
+"""The exceptions behind failed nodes, and the log of those that nobody collects."""
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
+
+from hal.core.blame cimport collect
+from hal.core.run cimport describe_fault, execution_error, take_fault
+from hal.native.sync cimport load_seq, store_seq, swap_seq
+
+from importlib import import_module
+from threading import RLock
+from types import TracebackType
+
+
+cdef extern from "frameobject.h":
+    ctypedef struct PyCodeObject
+    ctypedef struct PyThreadState
+    PyThreadState* PyThreadState_Get()
+    object PyCode_NewEmpty(const char* filename, const char* function, int line)
+    object PyFrame_New(PyThreadState*, PyCodeObject*, object globals, PyObject* locals)
+
+# (what, cause) by the address of the root node. The lock makes taking a fault one step.
+cdef dict reports = {}
+cdef object filing = RLock()
+
+
+cdef object without_variables(object traceback):
+    """Return a traceback that prints the same, and holds none of its frames' variables."""
+    cdef list places = []
+    while traceback is not None:
+        places.append((traceback.tb_frame.f_code, traceback.tb_lineno or 0))
+        traceback = traceback.tb_next
+    for code, line in reversed(places):
+        filename = code.co_filename.encode(errors="replace")
+        function = code.co_name.encode(errors="replace")
+        empty = PyCode_NewEmpty(filename, function, line)
+        frame = PyFrame_New(PyThreadState_Get(), <PyCodeObject*>empty, {}, NULL)
+        traceback = TracebackType(traceback, frame, -1, line)
+    return traceback
+
+
+cdef int detach_frames(object error) except -1:
+    """The collector cannot see through nodes, so a frame that holds an event would never go."""
+    cdef list pending = [error]
+    cdef set seen = set()
+    while pending:
+        error = pending.pop()
+        if error is not None and id(error) not in seen:
+            seen.add(id(error))
+            BaseException.with_traceback(error, without_variables(error.__traceback__))
+            pending += [error.__cause__, error.__context__]
+            if isinstance(error, BaseExceptionGroup):
+                pending += error.exceptions
+    return 0
+
+
+cdef int file_report(Node* root, str what, object cause) except -1:
+    detach_frames(cause)
+    reports.setdefault(<uint64_t>root, (what, cause))
+    store_seq(&root.has_report, 1)
+    return 0
+
+
+cdef int report_fault(Node* root) except -1:
+    if not load_seq(&root.has_report):
+        with filing:
+            if not load_seq(&root.has_report):
+                what = "queued work" if root.run.fault.command == NULL else describe_fault(&root.run)
+                file_report(root, what, take_fault(&root.run))
+    return 0
+
+
+cdef object error_for(Node* root):
+    report_fault(root)
+    what, cause = reports[<uint64_t>root]
+    return execution_error(what, cause)
+
+
+cdef object collect_error(Node* failure):
+    error = error_for(failure.root)
+    collect(failure)
+    return error
+
+
+cdef int log_error(str message, object error) except -1:
+    import_module("logging").getLogger("hal").error("%s: %s", message, error, exc_info=error)
+    return 0
+
+
+cdef object take_untold(Node* root):
+    if load_seq(&root.needs_telling) and not swap_seq(&root.was_told, 1):
+        return error_for(root)
+    return None
+
+
+cdef int tell(object error) except -1:
+    return 0 if error is None else log_error("nobody waited for work that failed", error)
+
+
+cdef int tell_if_untold(Node* root) except -1:
+    return tell(take_untold(root))
+
+
+cdef int drop_report(Node* root) except -1:
+    with filing:
+        error = take_untold(root)
+        _report = reports.pop(<uint64_t>root)
+        store_seq(&root.has_report, 0)
+    return tell(error)
+
+
+cdef list take_all_untold():
+    with filing:  # keeps each node from being buried
+        return [take_untold(<Node*><uint64_t>address) for address in list(reports)
+                if address in reports]
+
+
+cdef int tell_all_untold() except -1:
+    for error in take_all_untold():
+        tell(error)
+    return 0
+
+
+cdef int leave_telling_to_parent() except -1:
+    global filing
+    filing = RLock()
+    take_all_untold()
+    return 0
+
+
+cdef object to_exception(object error):
+    if isinstance(error, type) and issubclass(error, BaseException):
+        return error()
+    if not isinstance(error, BaseException):
+        raise TypeError(f"a failure must be an exception, not {type(error).__name__}")
+    return error

@@ -1,0 +1,29 @@
+from libc.stdint cimport int64_t
+
+
+cdef struct Strand
+
+
+# Something to do with the GIL, off the pool. The poster keeps it valid until `dispose` is called.
+cdef struct Chore:
+    Chore* next
+    Strand* strand  # or NULL
+    void (*run)(Chore*) noexcept  # may block for ever
+    void (*dispose)(Chore*) noexcept  # or NULL; the strand is not used after it
+
+
+# Chores that start in order, `width` at a time. The service's lock guards all but `width`.
+cdef struct Strand:
+    int width
+    int running
+    int64_t generation  # that of the process in which `running` was counted
+    Chore* first
+    Chore* last
+
+cdef void post(Chore* chore) noexcept nogil
+# Runs the one deferred chore after `delay`, unless it is due already.
+cdef void defer(Chore* chore, int64_t delay) noexcept nogil
+# Tries again to start a thread, for one who waits on a chore that the system gave no thread to.
+cdef void retry_staffing() noexcept nogil
+cdef bint has_chores() noexcept nogil  # posted or running
+cdef bint is_service_thread() noexcept nogil
