@@ -16,6 +16,7 @@ from hal.core.errors import (
     PermissionDeniedError,
     ResourceExhaustedError,
 )
+from hal.core.event import Event, UserEvent
 from hal.core.executable import Executable, Kernel
 from hal.core.flags import (
     AccessScope,
@@ -32,6 +33,9 @@ from hal.core.flags import (
 from hal.core.layout import In, InOut, Out
 from hal.core.mapping import Mapping
 from hal.core.memory import BufferView
+from hal.core.queue import Queue
+from hal.core.semaphore import Semaphore, Timepoint
+from hal.core.wait_lists import wait_all, wait_any
 from hal.discovery import device, devices
 from hal.host.allocator import HostAllocator
 from hal.host.buffer import HostBuffer
@@ -40,3 +44,4 @@ from hal.immediate import copy, copy_blocks, dispatch, fill
 from hal.joins import concatenate, stack
 from hal.kernels import get_include
 from hal.kernels.functions import atomic_add, elementwise, kernel
+from hal.tracing import trace

@@ -13,6 +13,7 @@ py.install_sources(
   '__main__.py',
   '_compiled.py',
   'comparison.py',
+  'tracing.py',
   'discovery.py',
   'py.typed',
   subdir: 'hal',

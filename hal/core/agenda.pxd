@@ -11,12 +11,14 @@ cdef struct Agenda:
     Listener* listeners  # to post, oldest first
     Listener* last_listener
     Node* pruned  # owned, linked through next_failure
+    Node* signalled  # owned, linked through next_signalled: they have timelines to release
+    Node* old_barrier  # owned
     uint64_t bells
     bint needs_sweep
 
 
 cdef inline Agenda empty_agenda() noexcept nogil:
-    return Agenda(NULL, NULL, NULL, NULL, NULL, 0, False)
+    return Agenda(NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, False)
 
 
 cdef inline void fire_later(Agenda* agenda, Edge* edge, Node* failure) noexcept nogil:

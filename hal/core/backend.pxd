@@ -5,6 +5,7 @@ from hal.core.draft cimport Draft
 from hal.core.program cimport Program
 from hal.core.run cimport Pass, Run
 from hal.runtime.pool cimport Pool
+from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
 
 
 # Runs all of `run` and returns when it is over, reporting through fail_command. Many threads call
@@ -44,3 +45,13 @@ cdef inline int accept(Backend device, const Draft* draft) except -1:
     if draft.off_host:
         require_operands_on(device, draft)
     return 0 if device.is_host else device.admit(&draft.command)
+
+
+cdef inline void execute_run(Execute execute, void* state, Run* run) noexcept nogil:
+    cdef Span span
+    if run.label == NULL or not is_tracing():
+        execute(state, run)
+        return
+    open_span(&span, run.label)
+    execute(state, run)
+    close_span(&span, 0)

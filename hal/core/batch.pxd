@@ -4,13 +4,13 @@ from libc.stdint cimport int64_t
 from hal.core.backend cimport Backend
 from hal.core.command cimport Command
 from hal.core.draft cimport Draft
-from hal.core.footprint cimport Footprint
-from hal.core.run cimport Pass
+from hal.core.payload cimport Payload
+from hal.core.run cimport Pass, Run
 
 
 # All that one run or submission executes, checked and kept alive.
 @cython.final
-cdef class Batch:
+cdef class Batch(Payload):
     cdef Pass* passes
     cdef int64_t pass_count
     cdef int64_t total
@@ -19,9 +19,9 @@ cdef class Batch:
     cdef Command lone  # with a detail of its own
     cdef list parts  # the Program or Bound of each pass; None for a lone command
     cdef list kept
-    cdef Footprint known_footprint
+    cdef bytes label
 
-    cdef Footprint footprint(self)
+    cdef void open(self, Run* run) noexcept
 
 
 cdef Batch batch_of_programs(Backend device, list programs, object bindings, int64_t repeat)

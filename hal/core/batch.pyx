@@ -5,13 +5,14 @@ from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
 
 from hal.core.bindings cimport bind, Bound
-from hal.core.command cimport Access, is_transfer
+from hal.core.command cimport Access, is_transfer, name_of
 from hal.core.draft cimport kept_by
-from hal.core.footprint cimport footprint_of, footprint_of_accesses, union_of
+from hal.core.footprint cimport Footprint, footprint_of, footprint_of_accesses, union_of
 from hal.core.mapping cimport scoped_ranges
 from hal.core.memory cimport hold, Revocable
 from hal.core.plan cimport Planned
 from hal.core.program cimport Program
+from hal.core.run cimport open_run
 from hal.runtime.tuning cimport COMMAND_COST
 
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from hal.core.errors import FailedPreconditionError, InvalidArgumentError, OutOf
 
 
 @cython.final
-cdef class Batch:
+cdef class Batch(Payload):
     """What one run or submission executes."""
 
     def __dealloc__(self):
@@ -28,21 +29,35 @@ cdef class Batch:
             PyMem_Free(self.passes)
         PyMem_Free(self.lone.detail)
 
-    cdef Footprint footprint(self):
-        if self.known_footprint is not None:
-            return self.known_footprint
+    cdef void open(self, Run* run) noexcept:
+        open_run(run, self.passes, self.pass_count, self.total)
+        if self.label is not None:
+            run.label = self.label
+
+    cdef str describe(self):
+        cdef int64_t index
+        if self.label is not None:
+            return self.label.decode()
         if self.parts is None:
-            self.known_footprint = footprint_of(&self.lone, 1)
+            return name_of(&self.lone).decode(errors="replace")
+        return f"{sum([self.passes[index].count for index in range(self.pass_count)])} commands"
+
+    cdef Footprint footprint(self):
+        with cython.critical_section(self):
+            if self.known_footprint is None:
+                self.known_footprint = (footprint_of(&self.lone, 1) if self.parts is None
+                                        else footprint_of_parts(self.parts))
             return self.known_footprint
-        cdef list pieces = []
-        for part in self.parts:
-            if isinstance(part, Bound):
-                pieces.append(footprint_of_accesses((<Bound>part).accesses,
-                                                    (<Bound>part).access_count))
-                part = (<Bound>part).program
-            pieces.append((<Program>part).footprint())
-        self.known_footprint = union_of(pieces)
-        return self.known_footprint
+
+
+cdef Footprint footprint_of_parts(list parts):
+    cdef list pieces = []
+    for part in parts:
+        if isinstance(part, Bound):
+            pieces.append(footprint_of_accesses((<Bound>part).accesses, (<Bound>part).access_count))
+            part = (<Bound>part).program
+        pieces.append((<Program>part).footprint())
+    return union_of(pieces)
 
 
 cdef list to_binding_sets(object bindings, list programs):
@@ -122,6 +137,7 @@ cdef Batch batch_of_draft(Backend device, Draft* draft):
     batch.cost = draft.command.length if is_transfer(&draft.command) else INT64_MAX
     batch.kept = [hold(operand) for operand in kept_by(draft)]
     if not device.is_host:
+        batch.label = <bytes>name_of(&batch.lone)  # such a device traces no single commands
         batch.kept.append(device.lower(None, &batch.only))
     return batch
 

@@ -10,6 +10,6 @@ cdef void fail_after(Node* node, Node* failure, Agenda* agenda) noexcept nogil  
 # Fails the node if `failure`, or any if that is NULL, came before it in its line and had not been
 # collected when it was submitted.
 cdef void inherit(Node* node, Node* failure) noexcept nogil
-cdef void prune_failures(Line* line, Agenda* agenda) noexcept nogil
+cdef void prune_failures(Line* line, Agenda* agenda, bint thorough) noexcept nogil
 cdef void refresh_blocked(Line* line) noexcept nogil
 cdef void collect(Node* failure) noexcept nogil

@@ -18,7 +18,7 @@ cdef void list_failure(Node* node, Agenda* agenda) noexcept nogil:
         return  # it has no queue to report to, and its user knows
     store_seq(&node.root.needs_telling, 1)
     if line.failure_count > 2 * line.failures_kept:
-        prune_failures(line, agenda)
+        prune_failures(line, agenda, True)
     if line.failures == NULL:
         line.failures = node
     else:
@@ -70,12 +70,15 @@ cdef void inherit(Node* node, Node* failure) noexcept nogil:
         share_failure(node, failure)
 
 
-cdef void prune_failures(Line* line, Agenda* agenda) noexcept nogil:
-    """Unlist the collected failures that no unsettled node can still inherit."""
+cdef void prune_failures(Line* line, Agenda* agenda, bint thorough) noexcept nogil:
+    """Unlist the collected failures that no unsettled node can still inherit.
+
+    Unless it is `thorough` it stops at the first that must stay, so its cost is that of its yield.
+    """
     cdef Node** link = &line.failures
     cdef Node* failure
+    cdef Node* kept = NULL
     cdef int64_t collected
-    line.last_failure = NULL
     while link[0] != NULL:
         failure = link[0]
         collected = load_seq(&failure.collected_in)
@@ -83,9 +86,12 @@ cdef void prune_failures(Line* line, Agenda* agenda) noexcept nogil:
             link[0] = failure.next_failure
             failure.next_failure, agenda.pruned = agenda.pruned, failure
             line.failure_count -= 1
+        elif not thorough:
+            return
         else:
-            line.last_failure = failure
+            kept = failure
             link = &failure.next_failure
+    line.last_failure = kept
     line.failures_kept = line.failure_count
     refresh_blocked(line)
 

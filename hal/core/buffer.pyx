@@ -5,7 +5,9 @@ from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, READ, WRITE
 from hal.core.checks cimport resolve_length, to_length, to_size
+from hal.core.command cimport Access
 from hal.core.draft cimport close_draft, Draft, open_draft
+from hal.core.guard cimport is_work_pending, wait_for_conflicts
 from hal.core.immediate cimport run_now
 from hal.core.mapping cimport (
     array_over, export_bytes, fit_shape, Mapping, open_mapping, prepare, require_mappable,
@@ -102,6 +104,8 @@ cdef class Buffer(Mappable):
         """Open a range to the host. Work that conflicts with a SCOPED mapping is refused."""
         cdef Mapping mapping = open_mapping(self, access, offset, length, mode)
         try:
+            if is_work_pending():
+                wait_for_conflicts(&mapping.bytes_used, 1)
             prepare(mapping)
         except BaseException:
             mapping.close()
@@ -163,4 +167,7 @@ cdef int read_now(dst, Buffer src, offset) except -1:
 
 cdef int expose(Buffer buffer) except -1:
     """Make ready to hand the host a view of all of the buffer."""
-    return require_mappable(buffer, READ)
+    cdef Access whole = Access(buffer.address, buffer.address + buffer.size,
+                               buffer.access_bits & WRITE != 0)
+    require_mappable(buffer, READ)
+    return wait_for_conflicts(&whole, 1) if is_work_pending() else 0

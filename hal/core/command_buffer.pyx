@@ -13,11 +13,14 @@ from hal.core.checks cimport to_choice, to_flags, to_label, to_size
 from hal.core.command cimport BARRIER, Command, is_transfer, NOTHING, slot_address
 from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_draft
+from hal.core.footprint cimport Footprint
+from hal.core.guard cimport is_work_pending, wait_for_conflicts
 from hal.core.immediate cimport execute_here
 from hal.core.memory cimport Slot, to_shape
+from hal.core.payload cimport to_c_text
 from hal.core.program cimport require_same_slot
 from hal.core.run cimport (
-    deliver_remarks, describe_fault, execution_error, has_failed, open_run, Run, take_fault,
+    deliver_remarks, describe_fault, execution_error, has_failed, Run, take_fault,
 )
 from hal.core.transfers cimport draft_copy, draft_discard, draft_fill, draft_update
 
@@ -225,7 +228,11 @@ cdef class CommandBuffer:
         """
         cdef Run run
         cdef Batch batch = take_batch(self.device, (self,), bindings, repeat)
-        open_run(&run, batch.passes, batch.pass_count, batch.total)
+        cdef Footprint footprint
+        if is_work_pending():
+            footprint = batch.footprint()
+            wait_for_conflicts(footprint.accesses, footprint.count)
+        batch.open(&run)
         execute_here(self.device, &run, batch.cost)
         error = execution_error(describe_fault(&run), take_fault(&run)) if has_failed(&run) else None
         deliver_remarks(&run)
@@ -345,7 +352,7 @@ cdef set mark_event(CommandBuffer commands, object event, object stage):
 cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat):
     cdef CommandBuffer commands
     cdef int64_t times = to_size(repeat, "repeat")
-    cdef list programs = []
+    cdef list programs = [], labels = []
     device.require_open()
     for each in command_buffers:
         if not isinstance(each, CommandBuffer):
@@ -354,11 +361,16 @@ cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, ob
         if commands.device is not device and not (device.is_host and commands.device.is_host):
             raise InvalidArgumentError(f"{commands!r} is for {commands.device!r}, not {device!r}")
         programs.append(ready(commands))
+        if commands.label is not None:
+            labels.append(commands.label)
         if commands.one_shot and (times > 1 or command_buffers.count(commands) > 1):
             raise FailedPreconditionError("a ONE_SHOT recording runs once")
     cdef Batch batch = batch_of_programs(device, programs, bindings, times)
+    if labels or not device.is_host:  # such a device traces no single commands
+        batch.label = to_c_text(", ".join(labels) or "command buffer")
     require_unmapped(batch)
-    for commands, program in zip(command_buffers, programs):
-        if commands.one_shot and not replace_program(commands, program, None):
+    for index in range(len(programs)):
+        commands = <CommandBuffer>command_buffers[index]
+        if commands.one_shot and not replace_program(commands, programs[index], None):
             raise FailedPreconditionError("a ONE_SHOT recording runs once")
     return batch

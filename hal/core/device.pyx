@@ -1,9 +1,16 @@
 """Device: where allocators, command buffers, queues and executables come from."""
+cimport cython
+
+from hal.core.closing cimport drain, require_outside_calls_of
 from hal.core.command_buffer cimport new_command_buffer
+from hal.core.event cimport new_user_event
+from hal.core.ledger cimport Ledger, ledgers
+from hal.core.queue cimport new_queue
+from hal.core.semaphore cimport new_semaphore
 from hal.runtime.pool cimport pool_stop
 
 from hal.core.executable import load_executable
-from hal.core.flags import CommandBufferMode, CommandCategory
+from hal.core.flags import CommandBufferMode, CommandCategory, QueueMode
 
 
 cdef class Device(Backend):
@@ -27,6 +34,20 @@ cdef class Device(Backend):
         """Return an empty command buffer. `label` names it in graphs and messages."""
         return new_command_buffer(self, mode, categories, label)
 
+    def queue(self, mode=QueueMode.IN_ORDER, bint profile=False, *, label=None):
+        """Return a new queue. With `profile`, its events keep their times."""
+        return new_queue(self, mode, profile, label)
+
+    def semaphore(self, initial=0):
+        """Return a timeline semaphore, for the queues of any device."""
+        self.require_open()
+        return new_semaphore(initial)
+
+    def user_event(self):
+        """Return an event for the host to complete or fail."""
+        self.require_open()
+        return new_user_event()
+
     def load_executable(self, source, *, specialization=None, tag=None, **options):
         """Return the Executable for `source`. The same source and specialization load once."""
         return load_executable(self, source, specialization=specialization, tag=tag, **options)
@@ -35,7 +56,12 @@ cdef class Device(Backend):
         """Finish the work that can run, cancel the work that never can, and take no more."""
         if self.pool == NULL or self.closed:
             return
-        self.closed = True
+        require_outside_calls_of(ledgers_of(self))
+        with cython.critical_section(self):
+            if self.closed:
+                return
+            self.closed = True
+        drain(ledgers_of(self), "its device was closed first")
         if not self.shares_pool:
             with nogil:
                 pool_stop(self.pool)
@@ -43,3 +69,7 @@ cdef class Device(Backend):
 
     cdef int shut_down(self) except -1:
         return 0
+
+
+cdef list ledgers_of(Device device):
+    return [ledger for ledger in list(ledgers.values()) if (<Ledger>ledger).device is device]

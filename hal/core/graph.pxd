@@ -82,11 +82,13 @@ cdef struct Node:
     Node* previous
     Node* next
     Node* next_retired
+    Node* next_signalled
     int64_t sequence
     int64_t epoch  # the collections of failures that came before it was submitted
     Phase phase
     Work work
     bint needs_head  # it starts only after all earlier nodes of its line have settled
+    bint holds_back_later
     int64_t waiting  # edges yet to fire, and one while it is being submitted
     Edge* edges  # those of its wait list
     int64_t edge_count
@@ -154,10 +156,9 @@ cdef struct Timeline:
     Awaited* awaited  # a heap, lowest value first
     int64_t awaited_count
     int64_t awaited_capacity
-    Name last_queued  # the ordered line that last queued a signal, and its value
 
 
-cdef Atomic busy_lines
+cdef Atomic busy_lines  # of queues
 cdef Atomic open_gates  # edges that are gates and have not fired
 cdef Atomic epoch
 cdef Chore sweep  # retires what has settled

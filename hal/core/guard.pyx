@@ -3,16 +3,15 @@ from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport free
 
 from hal.core.footprint cimport Footprint
-from hal.core.graph cimport (
-    hold_node, is_settled, Line, lock_of, Node, open_gates, PYTHON_CALL, QUEUED, SETTLED,
-)
+from hal.core.graph cimport FINISHED, hold_node, Line, lock_of, Node, open_gates, SETTLED
 from hal.core.intervals cimport add_interval, find_conflicts, Interval
 from hal.core.ledger cimport Handle, handle_of, Ledger, ledgers, new_intervals
 from hal.core.outlook cimport blocked_calls, Outlook
 from hal.core.payload cimport Payload
 from hal.core.waiting cimport current_call, wait_for_node
-from hal.native.sync cimport load_seq
+from hal.native.sync cimport load_seq, now
 from hal.runtime.lock cimport lock, unlock
+from hal.runtime.tuning cimport POLL_NANOSECONDS
 
 
 cdef Footprint footprint_of(Handle handle):
@@ -55,13 +54,23 @@ cdef Handle find_conflict(Line* line, const Access* access):
     return None if node == NULL else handle_of(node)
 
 
+cdef int wait_until_run(Node* node) except -1:
+    """A node that has run may be kept from settling, and nothing rings a bell for that."""
+    cdef bint has_run = False
+    while not has_run and not wait_for_node(node, now() + POLL_NANOSECONDS):
+        lock(lock_of(node.line))
+        has_run = node.phase == FINISHED
+        unlock(lock_of(node.line))
+    return 0
+
+
 cdef int wait_for_finishing(const Access* accesses, int64_t count) except -1:
     """The slow way, which looks at all work, for when some of it may be waiting for the caller."""
     cdef Footprint footprint
     cdef Handle handle
     cdef int64_t index
     cdef Outlook outlook = Outlook(current_call(), False)
-    for handle in outlook.started_or_finishing():
+    for handle in outlook.running():
         footprint = footprint_of(handle)
         for index in range(count if footprint is not None else 0):
             if footprint.conflicts_with(accesses + index):

@@ -14,3 +14,4 @@ cdef int execute_here(Backend device, Run* run, int64_t cost) except -1
 # The same with another function in place of the device's, for work that is no command.
 cdef int execute_with(Backend device, Execute execute, void* state, Run* run,
                       int64_t cost) except -1
+cdef int require_no_slots(const Draft* draft) except -1

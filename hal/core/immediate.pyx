@@ -1,21 +1,17 @@
 """Runs commands on the calling thread."""
 from cpython.exc cimport PyErr_CheckSignals
 
-from hal.core.backend cimport accept, host
+from hal.core.backend cimport accept, execute_run, host
 from hal.core.brief cimport is_brief, run_in_place, runs_in_place
-from hal.core.command cimport DISPATCH, Operation
+from hal.core.command cimport Access, Command, DISPATCH, list_accesses, MOST_REGIONS, Operation
 from hal.core.dispatch cimport dispatch_of, known_cost
+from hal.core.guard cimport is_work_pending, wait_for_conflicts
 from hal.core.run cimport deliver_remarks, has_failed, open_run, Pass, take_fault, take_remarks
 from hal.native.sync cimport load_relaxed, this_thread
 from hal.runtime.interpreter cimport is_main_thread
-from hal.runtime.pool cimport Context, Pool, pool_new
+from hal.runtime.pool cimport Context, no_helpers
 
 from hal.core.errors import InvalidArgumentError
-
-# Whoever holds the GIL must not wait for a worker, which a foreign loop may send after it.
-cdef Pool* no_helpers = pool_new(1)
-if no_helpers == NULL:
-    raise MemoryError()
 
 # What a signal handler raised. Only the main thread touches it.
 cdef object interrupted_by = None
@@ -41,14 +37,14 @@ cdef int execute_with(Backend device, Execute execute, void* state, Run* run,
     global interrupted_by
     if device.is_host and is_brief(cost):
         run.context.pool = no_helpers
-        execute(state, run)
+        execute_run(execute, state, run)
         return 0
     run.context.pool = device.pool
     if is_main_thread():
         run.context.poll = handle_signals
         run.context.poller = this_thread()
     with nogil:
-        execute(state, run)
+        execute_run(execute, state, run)
     if load_relaxed(&run.context.interrupted):
         error, interrupted_by = interrupted_by, None
         take_fault(run)
@@ -57,12 +53,22 @@ cdef int execute_with(Backend device, Execute execute, void* state, Run* run,
     return 0
 
 
+cdef int require_no_slots(const Draft* draft) except -1:
+    if draft.has_slots:
+        raise InvalidArgumentError("a slot or temporary is an operand of its command buffer only")
+    return 0
+
+
+cdef int wait_for_operands(const Command* command) except -1:
+    cdef Access accesses[MOST_REGIONS]
+    return wait_for_conflicts(accesses, list_accesses(command, accesses))
+
+
 cdef int run_on_device(Draft* draft) except -1:
     cdef Backend device = host
     cdef Pass only = Pass(&draft.command, 1, NULL, NULL, 0, NULL)
     cdef Run run
-    if draft.has_slots:
-        raise InvalidArgumentError("a slot or temporary is an operand of its command buffer only")
+    require_no_slots(draft)
     if draft.off_host or draft.device != NULL and not (<Backend>draft.device).closed:
         device = <Backend>draft.device
     if draft.off_host:
@@ -81,6 +87,8 @@ cdef int run_on_device(Draft* draft) except -1:
 
 
 cdef int run_now(Draft* draft) except -1:
+    if draft.device != NULL and is_work_pending():
+        wait_for_operands(&draft.command)
     if not draft.off_host and not draft.has_slots and runs_in_place(&draft.command):
         run_in_place(&draft.command, draft.command.dst, draft.command.src)
         return 0

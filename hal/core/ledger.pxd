@@ -19,11 +19,14 @@ cdef class Handle:
 cdef class Ledger:
     cdef Line* line
     cdef Backend device
+    cdef int mode
+    cdef bint closed
     cdef bint is_listed
 
     cdef list unsettled(self, long long after)  # Handles, for the sequence numbers above `after`
     cdef Handle last_unsettled(self, long long through)
     cdef list failures(self)  # Handles
+    cdef Handle first_uncollected(self)
 
 
 # Every ledger that has had work and may have more, by its line's serial number.

@@ -3,10 +3,12 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport free
 
+from hal.core.agenda cimport Agenda, empty_agenda
 from hal.core.command cimport Access
 from hal.core.graph cimport (
     allocate_zeroed, hold_node, lock_of, release_line, release_node, SETTLED,
 )
+from hal.core.schedule cimport carry_out, tidy
 from hal.native.sync cimport load_seq
 from hal.runtime.lock cimport lock, unlock
 
@@ -67,6 +69,20 @@ cdef class Ledger:
 
     cdef list failures(self):
         return list_nodes(self.line, 0, True) if load_seq(&self.line.blocked) else []
+
+    cdef Handle first_uncollected(self):
+        cdef Agenda agenda = empty_agenda()
+        if not load_seq(&self.line.blocked):
+            return None
+        lock(lock_of(self.line))
+        tidy(self.line, &agenda)
+        cdef Node* failure = self.line.failures
+        while failure != NULL and load_seq(&failure.collected_in):
+            failure = failure.next_failure
+        hold_node(failure)
+        unlock(lock_of(self.line))
+        carry_out(&agenda)
+        return None if failure == NULL else handle_of(failure)
 
     cdef Handle last_unsettled(self, long long through):
         lock(lock_of(self.line))

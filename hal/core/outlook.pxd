@@ -26,7 +26,9 @@ cdef class Outlook:
 
     # A source is (name, is a timepoint, is a gate), and has not happened yet.
     cdef bint will_happen(self, tuple source) except -1
-    cdef list finishing(self)  # Handles
+    # Handles, of the nodes that will settle, will at least run, and will do neither.
+    cdef list finishing(self)
+    cdef list running(self)
     cdef list stalled(self)
 
 

@@ -33,7 +33,8 @@ cdef list sources_of(Node* node, bint only_unfired):
 
 @cython.final
 cdef class Outlook:
-    """Plays the work forward. A fact is a node's name, or ("through", name) for it and all before.
+    """Plays the work forward. A fact is the name of a node that settles; ("through", name) for it
+    and all before it; or ("ran", name) for one that may have to wait to settle.
 
     `caller` names a call that is taken never to end. If `hopeful`, the host is taken to give every
     signal that no queued work is to give.
@@ -93,9 +94,12 @@ cdef class Outlook:
             choices = blocked_calls.get(name, ())
             if len(choices) == 1 and self.is_pending(choices[0]):
                 needs = [self.await_source(choices[0])]
-        if earlier is not None and phase != SETTLED and (
-                node.needs_head or node.line.ordered and (failed or node.signal_count)):
+        if earlier is not None and phase == WAITING and node.needs_head:
             needs.append(earlier)
+        if earlier is not None and phase != SETTLED and node.line.ordered and (
+                failed or node.signal_count):
+            self.add_fact(("ran", name), needs)
+            needs = [("ran", name), earlier]
         self.add_fact(name, needs)
         return self.add_fact(("through", name), [name] if earlier is None else [name, earlier])
 
@@ -135,5 +139,10 @@ cdef class Outlook:
     cdef list finishing(self):
         return [handle for name, handle in self.handles.items() if name in self.finished]
 
+    cdef list running(self):
+        return [handle for name, handle in self.handles.items()
+                if name in self.finished or ("ran", name) in self.finished]
+
     cdef list stalled(self):
-        return [handle for name, handle in self.handles.items() if name not in self.finished]
+        return [handle for name, handle in self.handles.items()
+                if name not in self.finished and ("ran", name) not in self.finished]

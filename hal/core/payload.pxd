@@ -7,3 +7,6 @@ cdef class Payload:
 
     cdef Footprint footprint(self)  # None if it touches no bytes that hal knows of
     cdef str describe(self)
+
+
+cdef bytes to_c_text(str text)

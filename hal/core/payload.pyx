@@ -9,3 +9,7 @@ cdef class Payload:
 
     cdef str describe(self):
         return "mapping"
+
+
+cdef bytes to_c_text(str text):
+    return text.replace("\0", "\ufffd").encode(errors="replace")

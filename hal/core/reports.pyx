@@ -64,8 +64,7 @@ cdef int report_fault(Node* root) except -1:
     if not load_seq(&root.has_report):
         with filing:
             if not load_seq(&root.has_report):
-                what = "queued work" if root.run.fault.command == NULL else describe_fault(&root.run)
-                file_report(root, what, take_fault(&root.run))
+                file_report(root, describe_fault(&root.run), take_fault(&root.run))
     return 0
 
 

@@ -17,13 +17,16 @@ cdef enum FaultKind:
     OUT_OF_MEMORY  # a ResourceExhaustedError
     BAD_NUMBER     # a FloatingPointError
     FAILED         # an ExecutionError: a kernel's own failure, or a lost device
+    BAD_SIGNAL     # an InvalidArgumentError
+    NEVER_SIGNALLED  # a FailedPreconditionError, as is the next
+    CANCELLED
     RAISED         # the exception in `raised`
 
 
 cdef struct Fault:
     FaultKind kind
     int64_t index  # of the command in its pass
-    const Command* command
+    const Command* command  # NULL if the work failed before or after its commands
     Raised raised
     char message[MESSAGE_SIZE]
 
@@ -48,6 +51,7 @@ cdef struct Remark:
 
 cdef struct Run:
     Context context
+    const char* label  # names it in a trace; or NULL
     const Pass* passes
     int64_t pass_count
     int64_t total  # pass k % pass_count runs for each k below it, one after another

@@ -9,24 +9,32 @@ from hal.native.sync cimport store_relaxed
 from hal.runtime.interpreter cimport adopt_raised
 from hal.runtime.lock cimport lock, unlock
 
-from hal.core.errors import ExecutionError, OutOfRangeError, ResourceExhaustedError
+from hal.core.errors import (
+    ExecutionError, FailedPreconditionError, HalError, InvalidArgumentError, OutOfRangeError,
+    ResourceExhaustedError,
+)
 
 cdef dict ERRORS = {
     BAD_INDEX: OutOfRangeError,
     OUT_OF_MEMORY: ResourceExhaustedError,
     BAD_NUMBER: FloatingPointError,
+    BAD_SIGNAL: InvalidArgumentError,
+    NEVER_SIGNALLED: FailedPreconditionError,
+    CANCELLED: FailedPreconditionError,
     FAILED: ExecutionError,
 }
 
 
 cdef void open_run(Run* run, const Pass* passes, int64_t pass_count, int64_t total) noexcept nogil:
     memset(&run.context, 0, sizeof(run.context))
+    run.label = NULL
     run.passes = passes
     run.pass_count = pass_count
     run.total = total
     store_relaxed(&run.failed_at, INT64_MAX)
     store_relaxed(&run.lock.state, 0)
     run.fault.kind = NO_FAULT
+    run.fault.command = NULL
     run.fault.raised.parts[0] = NULL
     run.remarks = NULL
 
@@ -93,7 +101,10 @@ cdef object take_fault(Run* run):
 
 
 cdef str describe_fault(Run* run):
-    return f"command {run.fault.index} ({to_text(name_of(run.fault.command))})"
+    if run.fault.command == NULL:
+        return "queued work"
+    where = "" if run.label == NULL else f" of {to_text(run.label)!r}"
+    return f"command {run.fault.index} ({to_text(name_of(run.fault.command))}){where}"
 
 
 cdef list take_remarks(Run* run):
@@ -117,6 +128,7 @@ cdef int deliver_remarks(Run* run) except -1:
 
 
 cdef object execution_error(str what, object cause):
-    error = ExecutionError(f"{what} failed: {type(cause).__name__}: {cause}")
+    kind = "" if isinstance(cause, HalError) else f"{type(cause).__name__}: "
+    error = ExecutionError(f"{what} failed: {kind}{cause}")
     error.__cause__ = cause
     return error

@@ -8,10 +8,10 @@ from hal.core.blame cimport (
     fail_after, fail_as_root, fail_because, inherit, prune_failures, refresh_blocked,
 )
 from hal.core.graph cimport (
-    ask_for_sweep, busy_lines, COMMANDS, COMPLETE, ENDED_AT, epoch, FAILED, failure_of, FINISHED,
+    ask_for_sweep, busy_lines, COMPLETE, ENDED_AT, epoch, FAILED, failure_of, FINISHED,
     hold_node, Listener, lock_of, NO_WORK, open_gates, push_retired, PYTHON_CALL, QUEUED_AT,
     release_node, ring, RUNNING, SETTLED, Signal, STARTED, STARTED_AT, SUBMITTED, SUBMITTED_AT,
-    WAITING,
+    USER_SIGNAL, WAITING,
 )
 from hal.core.intervals cimport remove_interval
 from hal.core.run cimport BAD_SIGNAL, has_failed, NEVER_SIGNALLED
@@ -19,7 +19,7 @@ from hal.core.timeline cimport fail_timeline, raise_timeline, release_timeline
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.sync cimport add_seq, load_seq, now, store_release, store_seq
 from hal.runtime.lock cimport lock, unlock
-from hal.runtime.pool cimport pool_push
+from hal.runtime.pool cimport no_helpers, Pool, pool_push
 from hal.runtime.service cimport post
 
 
@@ -37,7 +37,7 @@ cdef void link(Node* node) noexcept nogil:
     node.previous = line.tail
     if line.tail == NULL:
         line.head = node
-        add_seq(&busy_lines, 1)
+        add_seq(&busy_lines, node.work != USER_SIGNAL)
     else:
         line.tail.next = node
     line.tail = hold_node(node)
@@ -59,7 +59,7 @@ cdef void unlink(Node* node) noexcept nogil:
         node.next.previous = node.previous
     store_release(&line.length, load_seq(&line.length) - 1)
     if line.head == NULL:
-        add_seq(&busy_lines, -1)
+        add_seq(&busy_lines, -(node.work != USER_SIGNAL))
 
 
 cdef void follow(Edge* edge, Node* source, Agenda* agenda) noexcept nogil:
@@ -149,8 +149,8 @@ cdef void advance(Node* node, Agenda* agenda) noexcept nogil:
 cdef void tidy(Line* line, Agenda* agenda) noexcept nogil:
     """Forget the failures and the barrier that can no longer hold up new work."""
     cdef Node* barrier = line.barrier
-    if line.failures != NULL and (line.ordered or load_seq(&line.failures.collected_in)):
-        prune_failures(line, agenda)
+    if line.failures != NULL:
+        prune_failures(line, agenda, False)
     if barrier != NULL and barrier.phase == SETTLED and (
             not barrier.failed or load_seq(&failure_of(barrier).collected_in)):
         agenda.old_barrier, line.barrier = barrier, NULL
@@ -269,12 +269,12 @@ cdef bint finish(Node* node, bint failed) noexcept nogil:
     return was_started
 
 
-cdef bint cancel(Node* node, FaultKind kind, const char* why) noexcept nogil:
+cdef bint cancel(Node* node, FaultKind kind, const char* why, bint was_asked_for) noexcept nogil:
     cdef Agenda agenda = empty_agenda()
     lock(lock_of(node.line))
     cdef bint cancels = node.phase == WAITING and not node.failed
     if cancels:
-        store_seq(&node.was_told, 1)  # closing asked for it
+        store_seq(&node.was_told, was_asked_for)
         fail_because(node, kind, why, &agenda)
         advance(node, &agenda)
     unlock(lock_of(node.line))

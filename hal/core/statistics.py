@@ -14,3 +14,12 @@ class AllocatorStatistics(NamedTuple):
     """Idle, and kept for reuse."""
     pool_limit: int
     """The most that `pooled_bytes` can be."""
+
+
+class Profile(NamedTuple):
+    """The times of one submission, in nanoseconds on the clock of `time.monotonic_ns`."""
+
+    queued: int
+    submitted: int
+    start: int
+    end: int

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from hal.core.graph cimport is_reached, is_settled, Node, Timeline
 
 
-# A node to settle, or else a value to reach. The waiter keeps it alive.
+# A node to settle, a value to reach, or with neither nothing. The waiter keeps it alive.
 cdef struct Goal:
     Node* node
     Timeline* timeline
@@ -21,4 +21,6 @@ cdef tuple current_call()  # its name, or None
 
 
 cdef inline bint is_met(const Goal* goal) noexcept nogil:
-    return is_settled(goal.node) if goal.node != NULL else is_reached(goal.timeline, goal.value)
+    if goal.timeline != NULL:
+        return is_reached(goal.timeline, goal.value)
+    return goal.node == NULL or is_settled(goal.node)

@@ -78,12 +78,14 @@ cdef int64_t block(Wait* wait, int64_t deadline) except -1:
     while True:
         with nogil:
             is_done = wait_a_while(wait, min(deadline, now() + nap), &spin_until)
-        if is_done or now() >= deadline:
+        if is_done:
             return wait.met
         PyErr_CheckSignals()
         retry_staffing()
         if exiting and is_service_thread():
             require_hope(wait, False)
+        if now() >= deadline:
+            return wait.met
 
 
 cdef list sources_in(const Wait* wait):

@@ -1,4 +1,5 @@
 foreach name : [
+  'service',
   'grid',
   'indexed',
   'joined',

@@ -36,6 +36,10 @@ cdef struct Task:
 ctypedef int (*Body)(void* argument, int64_t begin, int64_t end) noexcept nogil
 ctypedef bint (*Condition)(void* argument) noexcept nogil
 
+# Keeps loops on the caller. Whoever holds the GIL needs it: a foreign loop on a worker may want the
+# GIL too.
+cdef Pool* no_helpers
+
 cdef Pool* pool_new(int width) noexcept nogil  # NULL without memory; starts no thread
 cdef void pool_stop(Pool* pool) noexcept nogil  # ends its threads; loops then run on the caller
 cdef void pool_release(Pool* pool) noexcept nogil  # the owner's last use; stops without waiting

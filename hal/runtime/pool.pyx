@@ -203,6 +203,9 @@ cdef void forget_threads_and_work() noexcept nogil:
 
 
 pthread_atfork(hold_registry, release_registry, forget_threads_and_work)
+no_helpers = pool_new(1)
+if no_helpers == NULL:
+    raise MemoryError()
 
 
 # Workers
