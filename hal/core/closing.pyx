@@ -51,7 +51,8 @@ cdef bint finish_what_can_run(list owners) except -1:
 
 cdef bint cancel_the_rest(list owners, const char* why) except -1:
     cdef bint any_cancelled = False
-    for handle in work_of(Outlook(current_call(), False).stalled(), owners):
+    cdef Outlook outlook = Outlook(current_call(), False)
+    for handle in work_of(outlook.stalled(), owners):
         any_cancelled |= cancel((<Handle>handle).node, CANCELLED, why, True)
     return any_cancelled
 
@@ -92,8 +93,9 @@ def finish_at_exit():
 def fail_inherited_work():
     cdef Agenda agenda = empty_agenda()
     cdef Node* node
-    cdef list inherited = [handle for ledger in ledgers.values()
-                           for handle in (<Ledger>ledger).unsettled(0)]
+    cdef list inherited = []
+    for ledger in list(ledgers.values()):
+        inherited += (<Ledger>ledger).unsettled(0)
     set_current_call(NULL)
     blocked_calls.clear()
     leave_telling_to_parent()

@@ -15,8 +15,8 @@ cdef extern from "frameobject.h":
     ctypedef struct PyCodeObject
     ctypedef struct PyThreadState
     PyThreadState* PyThreadState_Get()
-    object PyCode_NewEmpty(const char* filename, const char* function, int line)
-    object PyFrame_New(PyThreadState*, PyCodeObject*, object globals, PyObject* locals)
+    object PyCode_NewEmpty "(PyObject*)PyCode_NewEmpty"(const char* file, const char* name, int line)
+    object PyFrame_New "(PyObject*)PyFrame_New"(PyThreadState*, PyCodeObject*, object, PyObject*)
 
 # (what, cause) by the address of the root node. The lock makes taking a fault one step.
 cdef dict reports = {}

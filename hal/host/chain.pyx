@@ -9,7 +9,7 @@ from hal.core.run cimport OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.host.items cimport Hand, apply_to_items, first_line, open_hand, transfer_items
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.sync cimport load_relaxed
-from hal.native.vector cimport LINE, end_streaming, prefetch_far, prefetch
+from hal.native.vector cimport LINE, end_streaming, prefetch
 from hal.runtime.machine cimport NEAR, STREAMED, Reach, reach_of
 from hal.runtime.pool cimport measured_for, pool_width
 from hal.runtime.tuning cimport CHAIN_TILE_BYTES, LEAST_TILE, share_cost
@@ -41,7 +41,7 @@ cdef inline void fetch_ahead(const Tiling* tiling, int64_t begin, int64_t end) n
             start = <char*>resolve(feed.address, tiling.current.slots)
             for line in range(begin * feed.itemsize // LINE, end * feed.itemsize // LINE):
                 if K[1] == 1:
-                    prefetch_far(start + line * LINE)
+                    prefetch(start + line * LINE)
                 else:
                     prefetch(start + line * LINE)
 
