@@ -45,6 +45,7 @@ foreach name : [
   'foreign',
   'apply',
   'chains',
+  'command_graph',
   'conversion',
   'float_errors',
   'temporaries',
