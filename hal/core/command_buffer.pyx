@@ -11,6 +11,7 @@ from hal.core.batch cimport batch_of_programs, require_unmapped
 from hal.core.blocks cimport draft_copy_blocks
 from hal.core.checks cimport to_choice, to_flags, to_label, to_size
 from hal.core.command cimport BARRIER, Command, is_transfer, NOTHING, slot_address
+from hal.core.command_graph cimport program_to_dot
 from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.footprint cimport Footprint
@@ -262,6 +263,10 @@ cdef class CommandBuffer:
             target.extend(source, addresses)
         finally:
             PyMem_Free(addresses)
+
+    def to_dot(self):
+        """Return Graphviz text for the commands, their dependencies and the chains they form."""
+        return program_to_dot(ready(self), self.device.is_host, self.label)
 
 
 cdef CommandBuffer new_command_buffer(Backend device, object mode, object categories, object label):
