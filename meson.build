@@ -1,26 +1,38 @@
 project(
   'host-hal',
-  'c', 'cython',
+  'c',
   version: '0.1.0',
   meson_version: '>=1.4',
-  default_options: ['c_std=gnu11', 'optimization=2', 'debug=false'],
+  default_options: ['c_std=gnu11', 'optimization=2', 'debug=false', 'b_ndebug=true'],
 )
 
 py = import('python').find_installation(pure: false)
 
-add_project_arguments(
-  '-I', meson.project_source_root(),
-  '-Xlanguage_level=3',
-  '-Xallow_none_for_extension_args=False',
-  '-Xauto_pickle=False',
-  # Built-in functions and method descriptors are the calls that CPython specializes.
-  '-Xbinding=False',
-  '-Xcdivision=True',
-  '-Xembedsignature=True',
-  '-Xembedsignature.format=clinic',
-  '-Xfreethreading_compatible=True',
-  language: 'cython',
+# Sources are found by name, so that none can be left out of a wheel. pip configures anew for each
+# build, and so notices a new file.
+find = [py, '-c', 'import glob, sys; print(*sorted(f for p in sys.argv[1:] for f in glob.glob(p, recursive=True)))']
+modules = run_command(find, 'hal/**/*.pyx', check: true).stdout().split()
+declarations = run_command(find, 'hal/**/*.pxd', check: true).stdout().split()
+shipped = run_command(
+  find, 'hal/**/*.py', 'hal/**/*.pyi', 'hal/**/*.spv', 'hal/include/*.h', 'hal/py.typed',
+  check: true,
+).stdout().split()
+numpy_include = run_command(
+  py, '-c', 'import numpy; print(numpy.get_include())', check: true,
+).stdout().strip()
+
+c_names = []
+foreach module : modules
+  c_names += module.replace('.pyx', '.c').replace('/', '.')
+endforeach
+translated = custom_target(
+  'translated',
+  input: modules,
+  depend_files: declarations,
+  output: c_names + 'module_table.h',
+  command: [py, files('scripts/translate.py'), '@OUTDIR@', '@INPUT@'],
 )
+
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION',
@@ -30,15 +42,42 @@ add_project_arguments(
   '-fno-strict-aliasing',
   language: 'c',
 )
-
-numpy_include = run_command(
-  py, '-c', 'import numpy; print(numpy.get_include())', check: true,
-).stdout().strip()
-
 native = declare_dependency(
   compile_args: ['-isystem', numpy_include],
   include_directories: include_directories('hal/native', 'hal/include'),
-  dependencies: [dependency('threads'), meson.get_compiler('c').find_library('m')],
+  dependencies: [
+    py.dependency(),
+    dependency('dl'),
+    dependency('threads'),
+    meson.get_compiler('c').find_library('m'),
+  ],
 )
 
-subdir('hal')
+# The loops of these modules are vectorized only at -O3.
+vectorized_names = ['hal.runtime.casts.c']
+vectorized = []
+ordinary = [translated[-1]]
+foreach i : range(c_names.length())
+  if c_names[i] in vectorized_names
+    vectorized += translated[i]
+  else
+    ordinary += translated[i]
+  endif
+endforeach
+
+# All modules share one file, because opening a hundred would be most of the cost of `import hal`.
+py.extension_module(
+  '_extensions',
+  ordinary,
+  link_whole: static_library(
+    'vectorized',
+    vectorized,
+    dependencies: native,
+    gnu_symbol_visibility: 'hidden',
+    override_options: ['optimization=3'],
+  ),
+  dependencies: native,
+  install: true,
+  subdir: 'hal',
+)
+py.install_sources(shipped, preserve_path: true)
