@@ -22,4 +22,4 @@ def device(name: str = "host") -> Device:
 
 def devices() -> list[str]:
     """Return the names of the devices on this machine."""
-    return ["host"]
+    return ["host", *import_module("hal.vulkan").device_names()]

@@ -1,0 +1,316 @@
+"""Checks a dispatch against the device's limits, and lowers it."""
+from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
+from libc.stdio cimport snprintf
+from libc.string cimport memcpy, memset
+
+from hal.core.bits cimport WRITE
+from hal.core.command cimport IN_SLOT, Command, Operation, Region, regions_of, resolve_region
+from hal.core.dispatch cimport (
+    Dispatch, constants_of, dispatch_of, geometry_of, needs_of, ranges_meet, scalar_offsets_of,
+    sizes_of,
+)
+from hal.core.executable cimport MOST_BINDINGS, MOST_CONSTANT_BYTES, Kernel
+from hal.core.run cimport BAD_INDEX, FAILED, Pass, Run, fail_command
+from hal.native.kernel cimport MESSAGE_SIZE
+from hal.runtime.nest cimport open_nest, push_axes
+from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
+from hal.vulkan.api cimport *
+from hal.vulkan.encoder cimport allocate_sets, bind, enter_stages, launch, reserve_constants
+from hal.vulkan.gpu cimport Gpu
+from hal.vulkan.heap cimport Heap, Place, device_address_of, offset_of
+from hal.vulkan.pipeline cimport MOST_SETS, Descriptor, Pipeline
+from hal.vulkan.stream cimport Stream, Verdict, add_check, barrier, make_room, take_scratch
+from hal.vulkan.transfers cimport Route, fetch, pack_side, place_of, transfer_route
+
+from hal.core.errors import InvalidArgumentError, OutOfRangeError
+
+
+cdef struct Bounds:  # as in bounds.py; Launch in grid.comp has the workgroup counts after it
+    uint32_t offset[4]
+    uint32_t size[4]
+
+
+cdef struct GridArguments:  # as in grid.comp
+    uint32_t offset[4]
+    uint32_t workgroup[4]
+    uint32_t most[4]
+    uint64_t grid
+    uint64_t launch
+    uint64_t verdict
+
+
+cdef inline const Pipeline* pipeline_of(const Dispatch* dispatch) noexcept nogil:
+    return <Pipeline*>dispatch.entry.native
+
+
+cdef int64_t most_items(const Gpu* gpu, const Dispatch* dispatch, int axis) noexcept nogil:
+    """The workgroups must be within the device's limit, and every index must fit 32 bits."""
+    cdef int64_t width = dispatch.grid.workgroup[axis]
+    cdef int64_t groups = min(<int64_t>gpu.limits.maxComputeWorkGroupCount[axis],
+                              <int64_t>UINT32_MAX // width)
+    return min(groups * width, <int64_t>UINT32_MAX - dispatch.grid.offset[axis])
+
+
+cdef bint describe_misplacement(Heap* heap, const Operation* operation, const uint64_t* slots,
+                                char* message) noexcept nogil:
+    """Whether a binding is misaligned, or is an output that overlaps another."""
+    cdef const Dispatch* dispatch = dispatch_of(operation)
+    cdef const Region* regions = regions_of(operation)
+    cdef int64_t alignment
+    cdef Place place
+    cdef int one, other
+    for one in range(dispatch.binding_count):
+        if (needs_of(dispatch)[one].gather or sizes_of(dispatch)[one] == 0
+                or slots == NULL and regions[one].address & IN_SLOT):
+            continue
+        place = place_of(heap, operation, one, slots)
+        alignment = pipeline_of(dispatch).descriptors[one].alignment
+        if place.chunk != NULL and offset_of(place) % alignment:
+            snprintf(message, MESSAGE_SIZE, "binding %d of %.60s starts %d bytes past a multiple "
+                     "of %d, the alignment that this device needs", one, operation.name,
+                     <int>(offset_of(place) % alignment), <int>alignment)
+            return True
+        for other in range(one):
+            if (regions[one].access & regions[other].access & WRITE
+                    and not needs_of(dispatch)[other].gather
+                    and (slots != NULL or not regions[other].address & IN_SLOT)
+                    and ranges_meet(regions + one, place.address, regions + other,
+                                    resolve_region(operation, other, slots))):
+                snprintf(message, MESSAGE_SIZE, "bindings %d and %d are both outputs, and overlap",
+                         other, one)
+                return True
+    return False
+
+
+cdef int require_valid_dispatch(Heap* heap, const Command* command,
+                                const uint64_t* slots) except -1:
+    cdef const Operation* operation = <Operation*>command.detail
+    cdef const Dispatch* dispatch = dispatch_of(operation)
+    cdef Kernel kernel = <Kernel>dispatch.kernel
+    cdef const Descriptor* descriptor
+    cdef char[MESSAGE_SIZE] message
+    cdef int64_t size
+    cdef int axis, binding
+    for axis in range(3):
+        if dispatch.grid.workgroup[axis] != kernel.workgroup[axis]:
+            raise InvalidArgumentError(
+                f"workgroup_size is {tuple((<Dispatch*>dispatch).grid.workgroup)}, but the shader of {kernel!r} "
+                f"fixes it at {kernel.workgroup_size}")
+        if dispatch.grid.offset[axis] and not pipeline_of(dispatch).takes_offset:
+            raise InvalidArgumentError(f"offset moves only gl_GlobalInvocationID, "
+                                       f"which {kernel!r} does not read")
+        size = most_items(heap.gpu, dispatch, axis)
+        if size < 0 or dispatch.items and dispatch.grid.size[axis] > size:
+            raise OutOfRangeError(
+                f"axis {axis} of the grid has {dispatch.grid.size[axis]} items at offset "
+                f"{dispatch.grid.offset[axis]}; the limit there for {kernel!r} is {max(size, 0)}")
+    for binding in range(dispatch.binding_count):
+        descriptor = pipeline_of(dispatch).descriptors + binding
+        size = sizes_of(dispatch)[binding]
+        if size > descriptor.most_size:
+            raise OutOfRangeError(f"binding {binding} of {kernel!r} has {size} bytes; "
+                                  f"this device's limit is {descriptor.most_size}")
+        if size < descriptor.least_size:
+            raise InvalidArgumentError(f"binding {binding} of {kernel!r} has {size} bytes, "
+                                       f"but the shader declares {descriptor.least_size}")
+    if describe_misplacement(heap, operation, slots, message):
+        raise InvalidArgumentError((<char*>message).decode(errors="replace"))
+    return 0
+
+
+cdef void report_grid(Run* run, const Pass* current, const Command* command,
+                      Verdict verdict) noexcept nogil:
+    cdef char[MESSAGE_SIZE] message
+    snprintf(message, MESSAGE_SIZE, "axis %u of the grid has %llu items; the limit there is %u",
+             verdict.position, <unsigned long long>verdict.value, verdict.detail)
+    fail_command(run, current, command, BAD_INDEX, message)
+
+
+cdef bint needs_temporary(const Operation* operation, int binding, Place place,
+                          const uint64_t* slots) noexcept nogil:
+    cdef const Dispatch* dispatch = dispatch_of(operation)
+    cdef const Region* regions = regions_of(operation)
+    cdef int other
+    if place.chunk == NULL or needs_of(dispatch)[binding].gather:
+        return True
+    for other in range(dispatch.binding_count):
+        if (regions[other].access & WRITE and not regions[binding].access & WRITE
+                and ranges_meet(regions + binding, place.address, regions + other,
+                                resolve_region(operation, other, slots))):
+            return True
+    return False
+
+
+cdef VkResult move_temporary(Stream* stream, const Operation* operation, int binding, Place operand,
+                             Place temporary, int temporary_side) noexcept nogil:
+    cdef const int64_t* geometry = geometry_of(dispatch_of(operation))
+    cdef const int64_t* form = geometry + geometry[binding]
+    cdef Route route
+    open_nest(&route.nest, <char*>operand.address, <char*>operand.address,
+              regions_of(operation)[binding].itemsize)
+    push_axes(&route.nest, form[0], form + 1, form + 1 + form[0], form + 1 + form[0])
+    route.chunks[DST_SIDE] = route.chunks[SRC_SIDE] = operand.chunk
+    pack_side(&route, temporary_side, temporary)
+    return transfer_route(stream, &route)
+
+
+cdef VkResult bind_buffers(Stream* stream, const Dispatch* dispatch, const Place* places,
+                           Place bounds, const char* constants) noexcept nogil:
+    cdef const Gpu* gpu = stream.toolkit.gpu
+    cdef const Pipeline* pipeline = pipeline_of(dispatch)
+    cdef VkDescriptorSet[MOST_SETS] sets
+    cdef VkResult result = (allocate_sets(stream.encoder, pipeline, sets)
+                            or bind(stream.encoder, pipeline, constants))
+    if result:
+        return result
+    cdef VkDescriptorBufferInfo[MOST_BINDINGS + 1] ranges
+    cdef VkWriteDescriptorSet[MOST_BINDINGS + 1] writes
+    cdef int index, count = dispatch.binding_count
+    for index in range(count + 1):
+        if index == count:
+            ranges[index] = VkDescriptorBufferInfo(bounds.chunk.buffer, offset_of(bounds),
+                                                   sizeof(Bounds))
+        else:  # Vulkan has no empty range, but one byte of scratch holds no item
+            ranges[index] = VkDescriptorBufferInfo(places[index].chunk.buffer,
+                                                   offset_of(places[index]),
+                                                   max(sizes_of(dispatch)[index], 1))
+        writes[index] = blank_VkWriteDescriptorSet()
+        writes[index].dstSet = sets[pipeline.descriptors[index].set]
+        writes[index].dstBinding = pipeline.descriptors[index].binding
+        writes[index].descriptorType = pipeline.descriptors[index].type
+        writes[index].descriptorCount, writes[index].pBufferInfo = 1, &ranges[index]
+    gpu.vk.vkUpdateDescriptorSets(gpu.handle, count + 1, writes, 0, NULL)
+    gpu.vk.vkCmdBindDescriptorSets(stream.encoder.commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                   pipeline.layout, 0, pipeline.set_count, sets, 0, NULL)
+    return VK_SUCCESS
+
+
+cdef VkResult dispatch_directly(Stream* stream, const Dispatch* dispatch, const uint32_t* size,
+                                const Place* places, const char* constants) noexcept nogil:
+    cdef const Gpu* gpu = stream.toolkit.gpu
+    cdef Bounds bounds
+    cdef Place place
+    cdef uint32_t[3] groups
+    cdef int axis
+    cdef VkResult result = make_room(stream) or reserve_constants(
+        stream.encoder, sizeof(Bounds), max(gpu.limits.minUniformBufferOffsetAlignment, 16), &place)
+    if result:
+        return result
+    bounds.offset[3] = bounds.size[3] = 0
+    for axis in range(3):
+        bounds.offset[axis], bounds.size[axis] = dispatch.grid.offset[axis], size[axis]
+        groups[axis] = (size[axis] - 1) // dispatch.grid.workgroup[axis] + 1
+    memcpy(<void*>place.address, &bounds, sizeof(Bounds))
+    result = bind_buffers(stream, dispatch, places, place, constants)
+    if result == VK_SUCCESS:
+        gpu.vk.vkCmdDispatch(stream.encoder.commands, groups[0], groups[1], groups[2])
+    return result
+
+
+cdef VkResult dispatch_indirectly(Stream* stream, const Pass* current, const Command* command,
+                                  Place grid, const Place* places,
+                                  const char* constants) noexcept nogil:
+    cdef const Dispatch* dispatch = dispatch_of(<Operation*>command.detail)
+    cdef const Gpu* gpu = stream.toolkit.gpu
+    cdef GridArguments arguments
+    cdef Place bounds
+    cdef int axis
+    memset(&arguments, 0, sizeof(arguments))
+    cdef VkResult result = (take_scratch(stream, sizeof(Bounds) + 16, &bounds) or make_room(stream)
+                            or add_check(stream, current, command, report_grid, &arguments.verdict))
+    if result:
+        return result
+    for axis in range(3):
+        arguments.offset[axis] = dispatch.grid.offset[axis]
+        arguments.workgroup[axis] = dispatch.grid.workgroup[axis]
+        arguments.most[axis] = most_items(gpu, dispatch, axis)
+    arguments.grid, arguments.launch = device_address_of(grid), device_address_of(bounds)
+    result = (launch(stream.encoder, stream.toolkit.grid, &arguments, 1) or barrier(stream)
+              or enter_stages(stream.encoder, VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
+                              | VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT)
+              or bind_buffers(stream, dispatch, places, bounds, constants))
+    if result == VK_SUCCESS:
+        gpu.vk.vkCmdDispatchIndirect(stream.encoder.commands, bounds.chunk.buffer,
+                                     offset_of(bounds) + sizeof(Bounds))
+    return result
+
+
+cdef VkResult read_constants(Stream* stream, const Operation* operation, const uint64_t* slots,
+                             char* constants) noexcept nogil:
+    cdef const Dispatch* dispatch = dispatch_of(operation)
+    cdef VkResult result = VK_SUCCESS
+    cdef int scalar, region
+    memset(constants, 0, pipeline_of(dispatch).push_size)
+    memcpy(constants, constants_of(dispatch), dispatch.constants_size)
+    for scalar in range(dispatch.scalar_count):
+        region = dispatch.binding_count + scalar
+        result = result or fetch(stream, constants + scalar_offsets_of(dispatch)[scalar],
+                                 place_of(stream.toolkit.heap, operation, region, slots),
+                                 regions_of(operation)[region].itemsize)
+    return result
+
+
+cdef bint has_work(Stream* stream, const Pass* current, const Command* command,
+                   const uint32_t* size) noexcept nogil:
+    """False for a grid known to the host that is empty, or that fails the command."""
+    cdef int64_t most
+    cdef int axis
+    if size[0] == 0 or size[1] == 0 or size[2] == 0:
+        return False
+    for axis in range(3):
+        most = most_items(stream.toolkit.gpu, dispatch_of(<Operation*>command.detail), axis)
+        if size[axis] > most:
+            report_grid(stream.run, current, command, Verdict(size[axis], axis, most))
+            return False
+    return True
+
+
+cdef VkResult perform_dispatch(Stream* stream, const Pass* current,
+                               const Command* command) noexcept nogil:
+    cdef const Operation* operation = <Operation*>command.detail
+    cdef const Dispatch* dispatch = dispatch_of(operation)
+    cdef Heap* heap = stream.toolkit.heap
+    cdef char[MESSAGE_SIZE] message
+    # Slots bound to plain host memory differ between runs of one recording.
+    if current.slot_count and stream.run != NULL and describe_misplacement(
+            heap, operation, current.slots, message):
+        fail_command(stream.run, current, command, FAILED, message)
+        return VK_SUCCESS
+
+    cdef uint32_t[3] size
+    cdef Place grid = Place(NULL, 0)
+    cdef VkResult result = VK_SUCCESS
+    cdef int index
+    for index in range(3):
+        size[index] = dispatch.grid.size[index] if dispatch.items else 0
+    if dispatch.indirect:
+        grid = place_of(heap, operation, operation.region_count - 1, current.slots)
+        result = grid.chunk == NULL and fetch(stream, <char*>size, grid, sizeof(size))
+    if result or grid.chunk == NULL and not has_work(stream, current, command, size):
+        return result
+
+    cdef char[MOST_CONSTANT_BYTES] constants
+    cdef Place[MOST_BINDINGS] operands, places
+    cdef uint64_t moved = 0
+    result = read_constants(stream, operation, current.slots, constants)
+    for index in range(dispatch.binding_count):
+        places[index] = operands[index] = place_of(heap, operation, index, current.slots)
+        if sizes_of(dispatch)[index] == 0:
+            result = result or take_scratch(stream, 1, &places[index])
+        elif needs_temporary(operation, index, operands[index], current.slots):
+            moved |= <uint64_t>1 << index
+            # An output too: the items that the kernel does not write keep their values.
+            result = (result or take_scratch(stream, sizes_of(dispatch)[index], &places[index])
+                      or move_temporary(stream, operation, index, operands[index], places[index],
+                                        DST_SIDE))
+    result = result or moved != 0 and barrier(stream)
+    if grid.chunk == NULL:
+        result = result or dispatch_directly(stream, dispatch, size, places, constants)
+    else:
+        result = result or dispatch_indirectly(stream, current, command, grid, places, constants)
+    for index in range(dispatch.binding_count):
+        if moved >> index & 1 and regions_of(operation)[index].access & WRITE:
+            result = (result or barrier(stream)
+                      or move_temporary(stream, operation, index, operands[index], places[index],
+                                        SRC_SIDE))
+    return result

@@ -1,0 +1,392 @@
+"""Finds out what the entry points of a SPIR-V module take. This is not a full validation."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from hal.core.errors import InvalidArgumentError, OutOfRangeError
+from hal.core.flags import MemoryAccess
+from hal.core.layout import Constant
+from hal.vulkan import spirv
+from hal.vulkan.spirv import Decoration, Instruction, Module, Op, Storage, malformed, read_text
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+MOST_MEMBERS = 256  # scalars in a push-constant block: more than any device has room for
+DEEPEST_TYPE = 64
+SUBGROUP_OPCODES = range(333, 367)
+# The operands through which an instruction can name a buffer or a built-in, or call a function.
+MENTIONS: dict[int, slice] = {
+    Op.LOAD: slice(2, 3),
+    Op.STORE: slice(0, 2),
+    Op.COPY_MEMORY: slice(0, 2),
+    Op.ACCESS_CHAIN: slice(2, 3),
+    Op.IN_BOUNDS_ACCESS_CHAIN: slice(2, 3),
+    Op.PTR_ACCESS_CHAIN: slice(2, 3),
+    Op.ARRAY_LENGTH: slice(2, 3),
+    Op.COPY_OBJECT: slice(2, 3),
+    Op.FUNCTION_CALL: slice(2, None),
+    Op.SELECT: slice(2, None),
+    Op.PHI: slice(2, None),
+    Op.RETURN_VALUE: slice(0, 1),
+}
+
+
+class Type(NamedTuple):
+    """A type, with what can be known of it from those that it is made of."""
+
+    opcode: int
+    words: tuple[int, ...]  # after its id
+    dtypes: frozenset[np.dtype[Any]]  # of its scalars
+    depth: int
+
+
+class Descriptor(NamedTuple):
+    """A buffer that an entry point takes."""
+
+    set: int
+    binding: int
+    name: str
+    access: MemoryAccess
+    dtype: np.dtype[Any] | None  # None if its scalars differ
+    is_uniform: bool
+    least_size: int  # of the part that is not a run-time array
+
+
+class SpecConstant(NamedTuple):
+    """A constant that may be given when the module is loaded."""
+
+    name: str
+    dtype: np.dtype[Any]
+
+
+class EntryPoint(NamedTuple):
+    """What it takes to make and call the pipeline of one compute entry point."""
+
+    name: str
+    function: int
+    workgroup_size: tuple[int, ...]
+    descriptors: tuple[Descriptor, ...]  # in (set, binding) order
+    constants: tuple[Constant, ...]
+    shared_size: int  # a lower bound
+    cooperates: bool  # its invocations meet at barriers or in subgroup operations
+    reads_global_id: bool
+
+
+def refusing_damage(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Report a missing operand or an undefined id as damage, wherever it is met."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except OutOfRangeError:
+            raise
+        except IndexError as error:
+            raise malformed("an instruction lacks an operand") from error
+        except KeyError as error:
+            raise malformed(f"it uses {error}, which it does not define") from error
+
+    return guarded
+
+
+class Reflection:
+    """The tables of one module."""
+
+    @refusing_damage
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.capabilities: set[int] = set()
+        self.extensions: set[str] = set()
+        self.entries: list[tuple[str, int]] = []
+        self.local_sizes: dict[int, tuple[int, ...]] = {}
+        # By (id, member); the member is None for the thing itself.
+        self.names: dict[tuple[int, int | None], str] = {}
+        self.decorations: dict[tuple[int, int | None], dict[int, int]] = defaultdict(dict)
+        self.types: dict[int, Type] = {}
+        self.constants: dict[int, Instruction] = {}
+        self.variables: dict[int, tuple[int, int]] = {}  # storage class and the type pointed at
+        self.functions: dict[int, list[Instruction]] = {}
+        self._read()
+        self.spec_constants = dict(self._find_spec_constants())
+
+    def _read(self) -> None:
+        body = None
+        for instruction in self.module.instructions:
+            if instruction.opcode == Op.FUNCTION:
+                body = self.functions[self._new_id(instruction.words[1])] = []
+            if body is None:
+                self._read_global(instruction)
+            else:
+                body.append(instruction)
+            if instruction.opcode == Op.FUNCTION_END:
+                body = None
+        if body is not None or not self.functions:
+            raise malformed("it is truncated before the end of a function")
+        if sum(each.opcode == Op.MEMORY_MODEL for each in self.module.instructions) != 1:
+            raise malformed("it must have one memory model")
+        for body in self.functions.values():
+            for opcode, words in body:
+                if opcode == Op.FUNCTION_CALL and words[2] not in self.functions:
+                    raise malformed(f"it is truncated before function {words[2]}")
+
+    def _new_id(self, number: int) -> int:
+        tables = self.types, self.constants, self.variables, self.functions
+        if not 0 < number < self.module.bound or any(number in table for table in tables):
+            raise malformed(f"id {number} is out of range or defined twice")
+        return number
+
+    def _read_global(self, instruction: Instruction) -> None:
+        opcode, words = instruction
+        if opcode == Op.CAPABILITY:
+            self.capabilities.add(words[0])
+        elif opcode == Op.EXTENSION:
+            self.extensions.add(read_text(words)[0])
+        elif opcode == Op.ENTRY_POINT and words[0] == spirv.GL_COMPUTE:
+            self.entries.append((read_text(words[2:])[0], words[1]))
+        elif opcode == Op.EXECUTION_MODE and words[1] == spirv.LOCAL_SIZE:
+            self.local_sizes[words[0]] = words[2], words[3], words[4]
+        elif opcode == Op.EXECUTION_MODE_ID and words[1] == spirv.LOCAL_SIZE_ID:
+            raise InvalidArgumentError(
+                "the module uses LocalSizeId, which Vulkan 1.2 lacks: "
+                "compile it with --target-env vulkan1.2"
+            )
+        elif opcode == Op.NAME:
+            self.names[words[0], None] = read_text(words[1:])[0]
+        elif opcode == Op.MEMBER_NAME:
+            self.names[words[0], words[1]] = read_text(words[2:])[0]
+        elif opcode == Op.DECORATE:
+            self.decorations[words[0], None][words[1]] = words[2] if words[2:] else 0
+        elif opcode == Op.MEMBER_DECORATE:
+            self.decorations[words[0], words[1]][words[2]] = words[3] if words[3:] else 0
+        elif opcode == Op.DECORATION_GROUP:
+            raise InvalidArgumentError(
+                "the module uses decoration groups: pass it through spirv-opt --flatten-decorations"
+            )
+        elif Op.TYPE_VOID <= opcode <= Op.TYPE_FUNCTION:
+            self.types[self._new_id(words[0])] = self._new_type(opcode, words[1:])
+        elif Op.CONSTANT <= opcode <= Op.SPEC_CONSTANT_COMPOSITE:
+            self.constants[self._new_id(words[1])] = instruction
+        elif opcode == Op.VARIABLE:
+            pointer = self.types[words[0]]
+            if pointer.opcode != Op.TYPE_POINTER:
+                raise malformed(f"variable {words[1]} is not a pointer")
+            self.variables[self._new_id(words[1])] = words[2], pointer.words[1]
+
+    def _new_type(self, opcode: int, words: tuple[int, ...]) -> Type:
+        if opcode in (Op.TYPE_INT, Op.TYPE_FLOAT):
+            kind = "f" if opcode == Op.TYPE_FLOAT else "i" if words[1] else "u"
+            if words[0] not in (8, 16, 32, 64) or (kind, words[0]) == ("f", 8):
+                raise malformed(f"it has a number of {words[0]} bits")
+            return Type(opcode, words, frozenset([np.dtype(f"{kind}{words[0] // 8}")]), 0)
+        if opcode == Op.TYPE_STRUCT:
+            parts = [self.types[member] for member in words]
+        elif opcode in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+            parts = [self.types[words[0]]]
+        else:
+            parts = []
+        depth = 1 + max((part.depth for part in parts), default=0)
+        if depth > DEEPEST_TYPE:
+            raise OutOfRangeError(f"the module nests types more than {DEEPEST_TYPE} deep")
+        return Type(opcode, words, frozenset().union(*(part.dtypes for part in parts)), depth)
+
+    def _scalar(self, number: int) -> np.dtype[Any]:
+        if self.types[number].opcode not in (Op.TYPE_INT, Op.TYPE_FLOAT):
+            raise malformed(f"type {number} is not a number")
+        return next(iter(self.types[number].dtypes))
+
+    def _find_spec_constants(self) -> Iterator[tuple[int, SpecConstant]]:
+        for number, (opcode, words) in self.constants.items():
+            spec_id = self.decorations[number, None].get(Decoration.SPEC_ID)
+            if spec_id is not None:
+                is_bool = opcode in (Op.SPEC_CONSTANT_TRUE, Op.SPEC_CONSTANT_FALSE)
+                dtype = np.dtype(bool) if is_bool else self._scalar(words[0])
+                yield spec_id, SpecConstant(self.names.get((number, None), ""), dtype)
+
+    def built_ins(self, which: int) -> set[int]:
+        """Return the ids that stand for a built-in."""
+        marked = self.decorations.items()
+        return {key[0] for key, found in marked if found.get(Decoration.BUILT_IN) == which}
+
+    @refusing_damage
+    def entry_points(self, specialization: Mapping[int, bytes]) -> list[EntryPoint]:
+        """Return the compute entry points, as they are with these values, by SpecId."""
+        if not self.entries:
+            raise InvalidArgumentError("the module has no compute entry point")
+        sizes = Sizes(self, specialization)
+        return [self._entry_point(name, function, sizes) for name, function in self.entries]
+
+    def _entry_point(self, name: str, function: int, sizes: "Sizes") -> EntryPoint:
+        mentioned, opcodes = self._walk(function)
+        # A lone entry point takes what is declared, so its arguments do not depend on its body.
+        taken = self.variables.keys() & (mentioned if len(self.entries) > 1 else self.variables)
+        descriptors: dict[tuple[int, int], Descriptor] = {}
+        blocks = []
+        shared_size = 0
+        for variable in sorted(taken):
+            storage, pointee = self.variables[variable]
+            if storage in (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER):
+                found = self._descriptor(variable, sizes)
+                descriptors[found[:2]] = merge(descriptors.get(found[:2], found), found)
+            elif storage == Storage.PUSH_CONSTANT:
+                blocks.append((variable not in mentioned, pointee))
+            elif storage == Storage.WORKGROUP and variable in mentioned:
+                shared_size += sizes.extent(pointee)
+        return EntryPoint(
+            name,
+            function,
+            self._workgroup_size(function, sizes),
+            tuple(descriptors[key] for key in sorted(descriptors)),
+            self._push_constants(min(blocks)[1], sizes) if blocks else (),
+            shared_size,
+            Op.CONTROL_BARRIER in opcodes or not opcodes.isdisjoint(SUBGROUP_OPCODES),
+            not mentioned.isdisjoint(self.built_ins(spirv.GLOBAL_INVOCATION_ID)),
+        )
+
+    def _walk(self, entry: int) -> tuple[set[int], set[int]]:
+        """Return the ids and the opcodes that a function uses, with all that it calls."""
+        mentioned, opcodes, waiting = {entry}, set(), [entry]
+        while waiting:
+            for opcode, words in self.functions[waiting.pop()]:
+                opcodes.add(opcode)
+                for number in words[MENTIONS.get(opcode, slice(0))]:
+                    if number in self.functions and number not in mentioned:
+                        waiting.append(number)
+                    mentioned.add(number)
+        return mentioned, opcodes
+
+    def _workgroup_size(self, function: int, sizes: "Sizes") -> tuple[int, ...]:
+        for number in self.built_ins(spirv.WORKGROUP_SIZE):
+            words = self.constants[number].words
+            size = tuple(sizes.value(part) for part in (words[2], words[3], words[4]))
+            if 0 in size:
+                raise InvalidArgumentError(
+                    f"the workgroup size is {size}: each axis must be a positive constant"
+                )
+            return size
+        return self.local_sizes[function]
+
+    def _descriptor(self, variable: int, sizes: "Sizes") -> Descriptor:
+        storage, pointee = self.variables[variable]
+        block = self.types[pointee]
+        own = self.decorations[variable, None]
+        name = self.names.get((variable, None)) or self.names.get((pointee, 0), "")
+        if block.opcode != Op.TYPE_STRUCT:
+            raise InvalidArgumentError(
+                f"binding {name or own.get(Decoration.BINDING)!r} is an image, a sampler or an "
+                "array of buffers; hal binds single storage and uniform buffers"
+            )
+        if Decoration.BINDING not in own or Decoration.DESCRIPTOR_SET not in own:
+            raise malformed(f"buffer {name or variable!r} has no set or no binding")
+        members = [self.decorations[pointee, member] for member in range(len(block.words))]
+        is_uniform = (
+            storage == Storage.UNIFORM
+            and Decoration.BUFFER_BLOCK not in self.decorations[pointee, None]
+        )
+
+        def marked(decoration: int) -> bool:
+            return decoration in own or all(decoration in member for member in members)
+
+        access = MemoryAccess.READ | MemoryAccess.WRITE
+        if is_uniform or marked(Decoration.NON_WRITABLE):
+            access = MemoryAccess.READ
+        elif marked(Decoration.NON_READABLE):
+            access = MemoryAccess.WRITE
+        dtype = next(iter(block.dtypes)) if len(block.dtypes) == 1 else None
+        where = own[Decoration.DESCRIPTOR_SET], own[Decoration.BINDING]
+        return Descriptor(*where, name, access, dtype, is_uniform, sizes.extent(pointee))
+
+    def _push_constants(self, block: int, sizes: "Sizes") -> tuple[Constant, ...]:
+        """Flatten a block into its scalars."""
+        found: list[Constant] = []
+        waiting = [(block, 0, "")]
+        for _ in range(MOST_MEMBERS):
+            number, offset, name = waiting.pop()
+            opcode, words, *_ = self.types[number]
+            if opcode == Op.TYPE_STRUCT:
+                parts = [
+                    (
+                        member,
+                        offset + self.decorations[number, k][Decoration.OFFSET],
+                        f"{name}.{self.names.get((number, k), k)}".lstrip("."),
+                    )
+                    for k, member in enumerate(words)
+                ]
+            elif opcode in (Op.TYPE_VECTOR, Op.TYPE_ARRAY):
+                count, stride = sizes.repetition(number)
+                if count == 0:
+                    raise InvalidArgumentError(f"push constant {name!r} has a computed length")
+                items = range(min(count, MOST_MEMBERS))
+                parts = [(words[0], offset + k * stride, f"{name}[{k}]") for k in items]
+            elif opcode in (Op.TYPE_INT, Op.TYPE_FLOAT):
+                parts = []
+                found.append(Constant(self._scalar(number), offset, name))
+            else:
+                raise InvalidArgumentError(
+                    f"push constant {name!r} is not made of numbers, vectors, arrays and structs"
+                )
+            waiting += reversed(parts)
+            if not waiting:
+                return tuple(found)
+        raise OutOfRangeError(f"the push constants have more than {MOST_MEMBERS} members")
+
+
+class Sizes:
+    """The values of constants and the sizes of types, under one specialization."""
+
+    def __init__(self, reflection: Reflection, specialization: Mapping[int, bytes]) -> None:
+        self.reflection = reflection
+        self.specialization = specialization
+        self.extents: dict[int, int] = {}
+
+    def value(self, number: int) -> int:
+        """Return an integer constant, or 0 if it is computed from others."""
+        opcode, words = self.reflection.constants.get(number, (None, ()))
+        if opcode not in (Op.CONSTANT, Op.SPEC_CONSTANT):
+            return 0
+        spec_id = self.reflection.decorations[number, None].get(Decoration.SPEC_ID, -1)
+        if spec_id in self.specialization:
+            return int.from_bytes(self.specialization[spec_id], "little")
+        return words[2]
+
+    def repetition(self, number: int) -> tuple[int, int]:
+        """Return the count and the stride of the items of a vector, a matrix or an array."""
+        opcode, words, *_ = self.reflection.types[number]
+        count = self.value(words[1]) if opcode == Op.TYPE_ARRAY else words[1]
+        stride = self.reflection.decorations[number, None].get(Decoration.ARRAY_STRIDE)
+        return count, stride or self.extent(words[0])
+
+    def extent(self, number: int) -> int:
+        """Return the bytes that a type spans at least. A run-time array spans none."""
+        if number not in self.extents:
+            self.extents[number] = self._measure(number)
+        return self.extents[number]
+
+    def _measure(self, number: int) -> int:
+        opcode, words, dtypes, _ = self.reflection.types[number]
+        if opcode in (Op.TYPE_INT, Op.TYPE_FLOAT):
+            return next(iter(dtypes)).itemsize
+        if opcode in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY):
+            count, stride = self.repetition(number)
+            return count and (count - 1) * stride + self.extent(words[0])
+        end = 0
+        for k, member in enumerate(words if opcode == Op.TYPE_STRUCT else ()):
+            start = self.reflection.decorations[number, k].get(Decoration.OFFSET, end)
+            end = max(end, start + self.extent(member))
+        return end
+
+
+def merge(first: Descriptor, second: Descriptor) -> Descriptor:
+    """Return the descriptor that two variables with one set and binding share."""
+    if first.is_uniform != second.is_uniform:
+        raise malformed(f"binding {first.binding} is both a uniform and a storage buffer")
+    same_dtype = first.dtype is not None and second.dtype is not None and first.dtype == second.dtype
+    return first._replace(
+        access=first.access | second.access,
+        dtype=first.dtype if same_dtype else None,
+        least_size=max(first.least_size, second.least_size),
+    )
