@@ -37,6 +37,7 @@ from hal.core.queue import Queue
 from hal.core.semaphore import Semaphore, Timepoint
 from hal.core.wait_lists import wait_all, wait_any
 from hal.discovery import device, devices
+from hal.host import thread_limits as _thread_limits  # noqa: F401
 from hal.host.allocator import HostAllocator
 from hal.host.buffer import HostBuffer
 from hal.host.device import HostDevice, get_num_threads, set_num_threads

@@ -3,6 +3,7 @@
 from libc.stdint cimport uint64_t
 
 from hal.core.graph cimport Edge, hold_node, Listener, Node
+from hal.native.sync cimport store_release
 
 
 cdef struct Agenda:
@@ -22,6 +23,7 @@ cdef inline Agenda empty_agenda() noexcept nogil:
 
 
 cdef inline void fire_later(Agenda* agenda, Edge* edge, Node* failure) noexcept nogil:
+    store_release(&edge.released, 1)
     edge.failure = hold_node(failure)
     edge.next = agenda.edges
     agenda.edges = edge

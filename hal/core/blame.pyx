@@ -48,7 +48,8 @@ cdef void share_failure(Node* node, Node* failure) noexcept nogil:
 
 cdef void fail_after(Node* node, Node* failure, Agenda* agenda) noexcept nogil:
     cdef Node* last = node.line.last_failure
-    if last != NULL and last.root == failure.root and not load_seq(&last.collected_in):
+    if (last != NULL and last.root == failure.root and last.poisons
+            and last.sequence < node.sequence and not load_seq(&last.collected_in)):
         share_failure(node, last)
     else:
         share_failure(node, failure)

@@ -54,14 +54,15 @@ cdef class Device(Backend):
 
     def close(self):
         """Finish the work that can run, cancel the work that never can, and take no more."""
-        if self.pool == NULL or self.closed:
+        if self.pool == NULL:
             return
         require_outside_calls_of(ledgers_of(self))
+        self.closed = True
+        drain(ledgers_of(self), "its device was closed first")  # Ctrl-C leaves the rest to a retry
         with cython.critical_section(self):
-            if self.closed:
+            if self.was_shut_down:
                 return
-            self.closed = True
-        drain(ledgers_of(self), "its device was closed first")
+            self.was_shut_down = True
         if not self.shares_pool:
             with nogil:
                 pool_stop(self.pool)

@@ -56,7 +56,7 @@ cdef struct Edge:
     bint is_gate  # the host may have to act before it fires
     bint implicit  # from the queue's mode, so a collected failure does not travel along it
     bint abandoned  # nothing can signal the timeline any more
-    bint fired
+    Atomic released  # set before anyone can see that its source has happened
 
 
 cdef struct Signal:

@@ -1,5 +1,4 @@
 """Makes direct use of a buffer wait for the queued work that conflicts with it."""
-from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport free
 
 from hal.core.footprint cimport Footprint
@@ -8,7 +7,7 @@ from hal.core.intervals cimport add_interval, find_conflicts, Interval
 from hal.core.ledger cimport Handle, handle_of, Ledger, ledgers, new_intervals
 from hal.core.outlook cimport blocked_calls, Outlook
 from hal.core.payload cimport Payload
-from hal.core.waiting cimport current_call, wait_for_node
+from hal.core.waiting cimport current_call, keep_waiting_for
 from hal.native.sync cimport load_seq, now
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.tuning cimport POLL_NANOSECONDS
@@ -54,28 +53,38 @@ cdef Handle find_conflict(Line* line, const Access* access):
     return None if node == NULL else handle_of(node)
 
 
-cdef int wait_until_run(Node* node) except -1:
-    """A node that has run may be kept from settling, and nothing rings a bell for that."""
-    cdef bint has_run = False
-    while not has_run and not wait_for_node(node, now() + POLL_NANOSECONDS):
-        lock(lock_of(node.line))
-        has_run = node.phase == FINISHED
-        unlock(lock_of(node.line))
-    return 0
+cdef bint has_run(Node* node) noexcept:
+    lock(lock_of(node.line))
+    cdef bint is_past = node.phase >= FINISHED
+    unlock(lock_of(node.line))
+    return is_past
+
+
+cdef bint conflicts(Handle handle, const Access* accesses, int64_t count) except -1:
+    cdef Footprint footprint = footprint_of(handle)
+    cdef int64_t index
+    for index in range(0 if footprint is None else count):
+        if footprint.conflicts_with(accesses + index):
+            return True
+    return False
 
 
 cdef int wait_for_finishing(const Access* accesses, int64_t count) except -1:
     """The slow way, which looks at all work, for when some of it may be waiting for the caller."""
-    cdef Footprint footprint
-    cdef Handle handle
-    cdef int64_t index
     cdef Outlook outlook = Outlook(current_call(), False)
-    for handle in outlook.running():
-        footprint = footprint_of(handle)
-        for index in range(count if footprint is not None else 0):
-            if footprint.conflicts_with(accesses + index):
-                wait_until_run(handle.node)
-                break
+    cdef list awaited = [each for each in outlook.running() if conflicts(each, accesses, count)]
+    cdef int64_t patience = 2 * POLL_NANOSECONDS, review_at = now() + patience
+    cdef Node* node
+    while awaited:
+        node = (<Handle>awaited[-1]).node
+        # A node that has run may be kept from settling, and nothing rings a bell for that.
+        if has_run(node) or keep_waiting_for(node, now() + POLL_NANOSECONDS):
+            awaited.pop()
+        elif now() >= review_at:  # a call may since have begun to wait for the caller
+            outlook = Outlook(current_call(), False)
+            awaited = [each for each in awaited if outlook.will_run(each)]
+            patience = min(2 * patience, 40 * <int64_t>POLL_NANOSECONDS)
+            review_at = now() + patience
     return 0
 
 
@@ -93,7 +102,7 @@ cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1:
                 if handle is None:
                     break
                 if (load_seq(&open_gates) or blocked_calls or current_call() is not None
-                        or handle.node.sequence > through):
+                        or handle.node.sequence > through
+                        or not keep_waiting_for(handle.node, now() + 2 * POLL_NANOSECONDS)):
                     return wait_for_finishing(accesses, count)
-                wait_for_node(handle.node, INT64_MAX)
     return 0

@@ -1,5 +1,6 @@
 cimport cython
 
+from hal.core.goal cimport Goal
 from hal.core.graph cimport Name, Node
 from hal.core.ledger cimport Handle
 
@@ -26,13 +27,23 @@ cdef class Outlook:
 
     # A source is (name, is a timepoint, is a gate), and has not happened yet.
     cdef bint will_happen(self, tuple source) except -1
+    cdef bint will_run(self, Handle handle) except -1
     # Handles, of the nodes that will settle, will at least run, and will do neither.
     cdef list finishing(self)
     cdef list running(self)
     cdef list stalled(self)
 
 
-cdef dict blocked_calls
+@cython.final
+cdef class Blockage:
+    cdef Goal goal  # borrowed from the waiter until `end`; critical section
+
+    cdef void end(self) noexcept
+    cdef tuple source(self)  # None once the wait is over
+
+
+cdef dict blocked_calls  # a Blockage by the name of the call's node
 
 cdef tuple key_of(Name name)
-cdef list sources_of(Node* node, bint only_unfired)
+cdef tuple source_of(const Goal* goal)
+cdef list sources_of(Node* node, bint only_pending)

@@ -2,31 +2,50 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from hal.core.graph cimport Edge, lock_of, name_of_node, SETTLED, STARTED, WAITING
+from hal.core.goal cimport is_met
+from hal.core.graph cimport Edge, lock_of, name_of_node, SETTLED, STARTED, USER_SIGNAL, WAITING
 from hal.core.ledger cimport Ledger, ledgers
+from hal.native.sync cimport load_acquire
 from hal.runtime.lock cimport lock, unlock
 
-# What each running call is blocked on inside hal, by its node's name: any one of a list of names.
 blocked_calls = {}
+
+
+@cython.final
+cdef class Blockage:
+    """The one thing that a running call is waiting for inside hal."""
+
+    cdef void end(self) noexcept:
+        with cython.critical_section(self):
+            self.goal = Goal(NULL, NULL, 0)
+
+    cdef tuple source(self):
+        with cython.critical_section(self):
+            return None if is_met(&self.goal) else source_of(&self.goal)
 
 
 cdef tuple key_of(Name name):
     return (name.owner, name.position)
 
 
-cdef list sources_of(Node* node, bint only_unfired):
+cdef tuple source_of(const Goal* goal):
+    # Read before any allocation, which may let the waiter run and leave.
+    cdef bint is_timepoint = goal.node == NULL
+    cdef bint is_gate = is_timepoint or goal.node.work == USER_SIGNAL
+    cdef Name name = (Name(goal.timeline.serial, goal.value) if is_timepoint
+                      else name_of_node(goal.node))
+    return key_of(name), is_timepoint, is_gate
+
+
+cdef list sources_of(Node* node, bint only_pending):
     """Return (name, is a timepoint, is a gate) for the edges of a node."""
     cdef int64_t index
     cdef Edge* edge
-    cdef bint fired
     cdef list sources = []
     for index in range(node.edge_count + node.implicit_count):
         edge = (node.edges + index if index < node.edge_count
                 else node.implicit_edges + index - node.edge_count)
-        lock(lock_of(node.line))
-        fired = edge.fired
-        unlock(lock_of(node.line))
-        if not (fired and only_unfired):
+        if not (only_pending and load_acquire(&edge.released)):
             sources.append((key_of(edge.source), edge.from_timeline, edge.is_gate))
     return sources
 
@@ -91,9 +110,10 @@ cdef class Outlook:
         elif phase == STARTED and name == caller:
             needs = ["never"]
         elif phase == STARTED:
-            choices = blocked_calls.get(name, ())
-            if len(choices) == 1 and self.is_pending(choices[0]):
-                needs = [self.await_source(choices[0])]
+            blockage = blocked_calls.get(name)
+            source = None if blockage is None else (<Blockage>blockage).source()
+            if source is not None and self.is_pending(source):
+                needs = [self.await_source(source)]
         if earlier is not None and phase == WAITING and node.needs_head:
             needs.append(earlier)
         if earlier is not None and phase != SETTLED and node.line.ordered and (
@@ -139,10 +159,12 @@ cdef class Outlook:
     cdef list finishing(self):
         return [handle for name, handle in self.handles.items() if name in self.finished]
 
+    cdef bint will_run(self, Handle handle) except -1:
+        name = key_of(name_of_node(handle.node))
+        return name in self.finished or ("ran", name) in self.finished
+
     cdef list running(self):
-        return [handle for name, handle in self.handles.items()
-                if name in self.finished or ("ran", name) in self.finished]
+        return [handle for handle in self.handles.values() if self.will_run(handle)]
 
     cdef list stalled(self):
-        return [handle for name, handle in self.handles.items()
-                if name not in self.finished and ("ran", name) not in self.finished]
+        return [handle for handle in self.handles.values() if not self.will_run(handle)]

@@ -110,12 +110,12 @@ cdef void settle(Node* node, Agenda* agenda) noexcept nogil:
             node.times[moment] = now()
     node.phase = SETTLED
     unlink(node)
-    store_seq(&node.status, FAILED if node.failed else COMPLETE)
-    agenda.bells |= load_seq(&node.watchers)
     while node.successors != NULL:
         edge = node.successors
         node.successors = edge.next
         fire_later(agenda, edge, failure_of(node))
+    store_seq(&node.status, FAILED if node.failed else COMPLETE)
+    agenda.bells |= load_seq(&node.watchers)
     if node.listeners != NULL:
         hand_over_listeners(node, agenda)
     agenda.needs_sweep |= push_retired(node)  # last: this gives away the line's reference
@@ -161,7 +161,6 @@ cdef void fire(Edge* edge, Agenda* agenda) noexcept nogil:
     cdef Node* node = edge.target
     cdef Node* failure = edge.failure
     lock(lock_of(node.line))
-    edge.fired = True
     node.waiting -= 1
     if node.phase == WAITING and not node.failed:
         if edge.abandoned:

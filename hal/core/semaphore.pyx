@@ -4,11 +4,12 @@ cimport cython
 from hal.core.agenda cimport Agenda, empty_agenda
 from hal.core.checks cimport to_deadline, to_size
 from hal.core.event cimport new_user_event, UserEvent
+from hal.core.goal cimport Goal
 from hal.core.graph cimport Node, release_node
 from hal.core.reports cimport collect_error, file_report, to_exception
 from hal.core.schedule cimport carry_out, finish
 from hal.core.timeline cimport fail_timeline, new_timeline, raise_timeline, release_timeline
-from hal.core.waiting cimport Goal, wait_for_any
+from hal.core.waiting cimport wait_for_any
 from hal.native.sync cimport load_seq
 
 from hal.core.errors import InvalidArgumentError

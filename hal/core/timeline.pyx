@@ -59,10 +59,10 @@ cdef bint raise_timeline(Timeline* timeline, int64_t value, Agenda* agenda) noex
     if not load_seq(&timeline.failure):
         rises = value > load_seq(&timeline.value)
         if rises:
-            store_seq(&timeline.value, value)
-            alert_watchers(timeline, agenda)
             while timeline.awaited_count and timeline.awaited[0].value <= value:
                 fire_later(agenda, pop_awaited(timeline), NULL)
+            store_seq(&timeline.value, value)
+            alert_watchers(timeline, agenda)
     unlock(timeline_lock(timeline))
     return rises
 
@@ -77,9 +77,9 @@ cdef void fire_all(Timeline* timeline, Node* failure, Agenda* agenda) noexcept n
 cdef void fail_timeline(Timeline* timeline, Node* failure, Agenda* agenda) noexcept nogil:
     lock(timeline_lock(timeline))
     if not load_seq(&timeline.failure):
+        fire_all(timeline, failure, agenda)
         store_seq(&timeline.failure, <int64_t>hold_node(failure))
         alert_watchers(timeline, agenda)
-        fire_all(timeline, failure, agenda)
     unlock(timeline_lock(timeline))
 
 

@@ -4,9 +4,10 @@ from libc.stdint cimport int64_t
 
 from hal.core.checks cimport to_deadline
 from hal.core.event cimport error_of, Event
+from hal.core.goal cimport Goal, is_met
 from hal.core.graph cimport FAILED
 from hal.core.semaphore cimport error_at, Semaphore, Timepoint
-from hal.core.waiting cimport Goal, is_met, wait_for_any
+from hal.core.waiting cimport wait_for_any
 from hal.native.sync cimport load_seq, now
 from hal.runtime.tuning cimport POLL_NANOSECONDS
 

@@ -3,9 +3,10 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX
 
 from hal.core.backend cimport host
-from hal.core.graph cimport bell_at, Name, name_of_node, PYTHON_CALL, USER_SIGNAL
+from hal.core.goal cimport is_met
+from hal.core.graph cimport bell_at, name_of_node, PYTHON_CALL
 from hal.core.ledger cimport Handle
-from hal.core.outlook cimport blocked_calls, key_of, Outlook
+from hal.core.outlook cimport Blockage, blocked_calls, key_of, Outlook, source_of
 from hal.native.sync cimport (
     coarse_now, load_seq, now, or_seq, relax, scatter, sched_yield, sleep_while,
     this_thread,
@@ -88,24 +89,13 @@ cdef int64_t block(Wait* wait, int64_t deadline) except -1:
             return wait.met
 
 
-cdef list sources_in(const Wait* wait):
-    cdef int64_t index
-    cdef const Goal* goal
-    cdef list sources = []
-    for index in range(wait.count):
-        goal = wait.goals + index
-        if goal.node != NULL:
-            sources.append((key_of(name_of_node(goal.node)), False, goal.node.work == USER_SIGNAL))
-        else:
-            sources.append((key_of(Name(goal.timeline.serial, goal.value)), True, True))
-    return sources
-
-
 cdef int require_hope(Wait* wait, bint hopeful) except -1:
     """Refuse a wait that only this thread could end or, unless `hopeful`, only the host."""
     cdef Outlook outlook = Outlook(current_call(), hopeful)
-    if any([outlook.will_happen(source) for source in sources_in(wait)]) or is_over(wait):
-        return 0
+    cdef int64_t index
+    for index in range(wait.count):
+        if outlook.will_happen(source_of(wait.goals + index)) or is_met(wait.goals + index):
+            return 0
     if hopeful:
         raise FailedPreconditionError(
             "this wait would never end: it is inside a queued call, and waits for work that "
@@ -116,7 +106,22 @@ cdef int require_hope(Wait* wait, bint hopeful) except -1:
     raise FailedPreconditionError("the process is exiting, and nothing is left to end this wait")
 
 
-cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) except -1:
+cdef int64_t block_in_call(Wait* wait, int64_t deadline, bint persists) except -1:
+    cdef Blockage blockage = Blockage.__new__(Blockage)
+    if wait.count == 1 and (persists or deadline == INT64_MAX):
+        blockage.goal = wait.goals[0]
+    caller = current_call()
+    blocked_calls[caller] = blockage
+    try:
+        if not persists:
+            require_hope(wait, True)
+        return block(wait, deadline)
+    finally:
+        blockage.end()
+        blocked_calls.pop(caller, None)
+
+
+cdef int64_t wait_for(const Goal* goals, int64_t count, int64_t deadline, bint persists) except -1:
     cdef Wait wait = Wait(goals, count, count, host.pool)
     if is_over(&wait):
         return wait.met
@@ -124,13 +129,16 @@ cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) ex
         wait.pool = goals.node.line.pool
     if call_here == NULL or now() >= deadline:
         return block(&wait, deadline)
-    caller = current_call()
-    blocked_calls[caller] = sources_in(&wait) if deadline == INT64_MAX else []
-    try:
-        require_hope(&wait, True)
-        return block(&wait, deadline)
-    finally:
-        blocked_calls.pop(caller, None)
+    return block_in_call(&wait, deadline, persists)
+
+
+cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) except -1:
+    return wait_for(goals, count, deadline, False)
+
+
+cdef bint keep_waiting_for(Node* node, int64_t deadline) except -1:
+    cdef Goal goal = Goal(node, NULL, 0)
+    return wait_for(&goal, 1, deadline, True) == 0
 
 
 cdef bint wait_for_node(Node* node, int64_t deadline) except -1:

@@ -19,6 +19,13 @@ from hal.host.allocator import HostAllocator
 from hal.runtime.cpus import usable_cpus
 
 
+cdef extern from *:
+    """
+    /* threadpoolctl tells libraries apart by a symbol. */
+    __attribute__((visibility("default"))) const int hal_has_thread_pool = 1;
+    """
+
+
 cdef void execute(void* state, Run* run) noexcept nogil:
     cdef const Pass* current = run.passes
     cdef int64_t done

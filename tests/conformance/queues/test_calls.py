@@ -1,0 +1,116 @@
+"""Python functions in queue order, and the references that queued work holds."""
+
+import contextvars
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+
+import hal
+
+PATIENCE = 30
+
+
+def test_a_call_runs_between_its_neighbours(ordered_queue, make):
+    queue, buffer = ordered_queue, make(4 << 20)
+    queue.fill(buffer, 1)
+    seen = queue.call(lambda: (time.sleep(0.01), buffer.read(0, 1))[1])
+    queue.fill(buffer, 2)
+    assert seen.result(PATIENCE) == b"\1"
+
+
+def test_a_call_has_the_callers_context_on_another_thread(queue):
+    variable = contextvars.ContextVar("variable")
+    variable.set("mine")
+    value, thread = queue.call(lambda: (variable.get(), threading.get_ident())).result(PATIENCE)
+    assert value == "mine" and thread != threading.get_ident()
+
+
+def test_the_calls_of_an_async_queue_overlap(open_queue):
+    queue, meeting = open_queue("ASYNC"), threading.Barrier(8)
+    events = [queue.call(meeting.wait, PATIENCE) for _ in range(8)]
+    assert sorted(event.result() for event in events) == list(range(8))
+
+
+@pytest.mark.parametrize("raised", [KeyError("k"), SystemExit(3), KeyboardInterrupt()], ids=repr)
+def test_what_a_call_raises_is_the_cause(queue, raised):
+    def troubled():
+        raise raised
+
+    error = queue.call(troubled).exception(PATIENCE)
+    assert "troubled" in str(error) and error.__cause__ is raised
+    assert raised.__traceback__ is not None
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda queue: queue.synchronize(),
+        lambda queue: queue.marker().wait(),
+        lambda queue: queue.close(),
+        lambda queue: queue.device.queue().marker(wait=[queue.marker()]).wait(),
+    ],
+    ids=["synchronize", "later work", "close", "through another queue"],
+)
+def test_a_call_that_waits_for_its_own_queue_gets_an_error(queue, wait):
+    def attempt():
+        with pytest.raises(hal.FailedPreconditionError, match="call"):
+            wait(queue)
+
+    queue.call(attempt).wait(PATIENCE)
+
+
+def test_two_calls_that_wait_for_each_other_do_not_hang(device, open_queue):
+    first, second, gate = open_queue(), open_queue(), device.user_event()
+    events = [first.call(second.synchronize, wait=gate), second.call(first.synchronize, wait=gate)]
+    gate.complete()
+    causes = [error.__cause__ for event in events if (error := event.exception(PATIENCE))]
+    assert any(isinstance(cause, hal.FailedPreconditionError) for cause in causes)
+
+
+def test_a_call_may_wait_for_another_queue_and_for_the_host(device, queue, open_queue, make):
+    other, semaphore, buffer = open_queue(), device.semaphore(), make(1 << 20)
+    event = queue.call(lambda: other.fill(buffer, 1, wait=[semaphore.at(1)]).wait())
+    threading.Timer(0.02, semaphore.signal, [1]).start()
+    event.wait(PATIENCE)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return condition()
+
+
+def test_a_blocked_call_or_callback_holds_up_no_other_queue(device, open_queue, make):
+    blocked, other, release = open_queue(), open_queue(), threading.Event()
+    gate, operand = device.user_event(), np.ones(1 << 20, np.uint8)
+    blocked.marker(wait=[gate]).add_done_callback(lambda _: release.wait(PATIENCE))
+    blocked.call(release.wait, PATIENCE)
+    gate.complete()
+    try:
+        assert other.call(abs, -1).result(PATIENCE / 2) == 1
+        reference = weakref.ref(operand)
+        other.copy(make(1 << 20), operand)
+        del operand
+        assert eventually(lambda: reference() is None)
+    finally:
+        release.set()
+
+
+def test_a_kept_event_does_not_keep_the_operands(queue, make):
+    operand = bytearray(1 << 20)
+    event = queue.copy(make(1 << 20), operand)
+    event.wait()
+    operand.clear()
+    assert event.done()
+
+
+def test_pending_work_keeps_a_bytearray_from_being_resized(device, queue, make):
+    gate, operand = device.user_event(), bytearray(4)
+    queue.copy(make(4), operand, wait=[gate])
+    with pytest.raises(BufferError):
+        operand.clear()
+    gate.complete()

@@ -1,0 +1,103 @@
+"""After fork, new work runs in the child and inherited work fails clearly."""
+
+CHILD = """
+    def in_child(check):
+        child = os.fork()
+        if child == 0:
+            signal.alarm(40)
+            check()
+            sys.exit(0)  # through the exit handlers
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+
+    def copy_on_the_pool():
+        out = hal.empty(src.shape, src.dtype)
+        hal.copy(out, src)
+        assert np.array_equal(out, src) and threads_named("hal-worker") > 0
+        queue.fill(out, 1).wait()
+        assert queue.call(out.max).result() == 1
+
+    queue = device.queue()
+"""
+
+
+def test_fork_while_idle(run):
+    run(CHILD, "in_child(copy_on_the_pool)\ncopy_on_the_pool()\nin_child(copy_on_the_pool)")
+
+
+def test_inherited_work_fails_in_the_child_and_goes_on_in_the_parent(run):
+    finished = run(
+        CHILD,
+        """
+        gate, semaphore, release = device.user_event(), device.semaphore(), threading.Event()
+        blocked = device.queue().call(release.wait)
+        gated = queue.copy(dst, src, wait=[gate], signal=[semaphore.at(1)])
+        gated.add_done_callback(lambda event: print("called back", flush=True))
+
+        def check():
+            for wait in blocked.wait, gated.wait, lambda: semaphore.wait(1):
+                try:
+                    wait()
+                except hal.ExecutionError as error:
+                    assert "forked" in str(error)
+                else:
+                    raise AssertionError("it succeeded")
+            gate.complete()
+            copy_on_the_pool()
+            assert not dst.any()
+
+        in_child(check)
+        gate.complete()
+        release.set()
+        hal.wait_all([blocked, gated])
+        assert np.array_equal(dst, src)
+        """,
+    )
+    assert (finished.stdout, finished.stderr) == ("called back\n", "")
+
+
+def test_fork_while_other_threads_use_everything(run):
+    finished = run(
+        CHILD,
+        """
+        stop = threading.Event()
+
+        def churn(own):
+            part, semaphore = src[: 1 << 17], device.semaphore()
+            while not stop.is_set():
+                out = hal.clone(part)
+                own.copy(out, part, signal=[semaphore.at(semaphore.value + 1)])
+                own.call(len, out).wait()
+
+        workers = [threading.Thread(target=churn, args=[q]) for q in (queue, device.queue())]
+        for worker in workers:
+            worker.start()
+
+        def check():
+            queue.marker().exception()
+            copy_on_the_pool()
+
+        for _ in range(8):
+            in_child(check)
+        stop.set()
+        for worker in workers:
+            worker.join()
+        """,
+    )
+    assert finished.stderr == ""
+
+
+def test_multiprocessing_from_a_queued_call(run):
+    run(
+        CHILD,
+        """
+        import multiprocessing
+
+        def start():
+            child = multiprocessing.get_context("fork").Process(target=copy_on_the_pool)
+            child.start()
+            child.join()
+            return child.exitcode
+
+        assert queue.call(start).result() == 0
+        """,
+    )
