@@ -1,5 +1,7 @@
 """The arrays that every side of a row works on, so that no library gains from its allocator."""
 
+import os
+
 import numpy as np
 
 PAGE = 4096
@@ -43,3 +45,8 @@ class Scatter:
         for target, source in self.views(expected, self.src):
             target[...] = source
         return np.array_equal(self.dst, expected)
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

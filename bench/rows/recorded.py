@@ -1,11 +1,10 @@
 """Command buffers of many small copies: recording them, and running them again."""
 
-import os
 import time
 
 import numpy as np
 from harness import Figure, Row
-from operands import Scatter
+from operands import Scatter, resident_bytes
 from peers import Iree, start_warp, warp_array
 
 import hal
@@ -115,11 +114,6 @@ def spaced_copies(count):
     dst.fill(0)
     src.fill(1)
     return dst, src, [(offset, offset) for offset in range(0, 2 * count, 2)]
-
-
-def resident_bytes():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 @footprint.side("hal")
