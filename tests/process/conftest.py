@@ -23,6 +23,11 @@ def threads_named(name):
         except OSError:  # it has ended
             pass
     return found
+
+def count_workers():
+    while not threads_named("hal-worker"):  # a thread takes its name only once it runs
+        time.sleep(0.001)
+    return threads_named("hal-worker")
 """
 
 
