@@ -10,9 +10,12 @@ typedef uint8_t hal_lane __attribute__((vector_size(16)));
 typedef struct {
     const char *name;
     void (*repeat_line)(char *dst, const char *line, int64_t count);
+    int (*all_below)(const uint64_t *indices, int64_t count, uint64_t limit);
+    void (*copy_lines)(char *dst, const char *src, int64_t count);
     void (*repeat_far)(char *dst, const char *line, int64_t count);
     void (*stream_line)(char *dst, const char *line, int64_t count);
     void (*stream_lines)(char *dst, const char *src, int64_t count);
+    void (*stream_zeros)(char *dst, int64_t count);
     void (*transpose)(char *dst, int64_t dst_pitch, const char *src, int64_t src_pitch,
                       int64_t rows, int64_t columns, int64_t itemsize);
     void (*shuffle)(char *dst, int64_t dst_step, const char *src, int64_t src_step,

@@ -11,15 +11,19 @@ cdef extern from "vector.h" nogil:
     ctypedef struct Lane "hal_lane":
         pass
 
-    # Only repeat_line is never NULL. The first four write `count` aligned lines.
+    # Only all_below and repeat_line are never NULL. Where `count` counts lines, `dst` is aligned.
     ctypedef struct VectorPath "hal_vector_path":
         const char* name
+        # `limit` is below 2**63.
+        bint (*all_below)(const uint64_t* indices, int64_t count, uint64_t limit) noexcept nogil
+        void (*copy_lines)(char* dst, const char* src, int64_t count) noexcept nogil
         void (*repeat_line)(char* dst, const char* line, int64_t count) noexcept nogil
         # Quicker outside the core's own cache. The line must repeat every 8 bytes.
         void (*repeat_far)(char* dst, const char* line, int64_t count) noexcept nogil
-        # These two pass by the cache, and need end_streaming before another thread may look.
+        # These three pass by the cache, and need end_streaming before another thread may look.
         void (*stream_line)(char* dst, const char* line, int64_t count) noexcept nogil
         void (*stream_lines)(char* dst, const char* src, int64_t count) noexcept nogil
+        void (*stream_zeros)(char* dst, int64_t count) noexcept nogil
         # dst[row][column] = src[column][row], for items of 1, 2, 4 or 8 bytes. Both extents must
         # be at least a lane.
         void (*transpose)(char* dst, int64_t dst_pitch, const char* src, int64_t src_pitch,

@@ -10,6 +10,17 @@
 /* Unrolled in full, so that the arrays it indexes stay in registers. */
 #define HAL_EACH(k, count) _Pragma("GCC unroll 16") for (int k = 0; k < (int)(count); k++)
 
+static void hal_portable_repeat_line(char *dst, const char *line, int64_t count) {
+    char held[64];
+    memcpy(held, line, 64);
+    for (; count > 0; count--, dst += 64) memcpy(dst, held, 64);
+}
+
+static inline int hal_portable_all_below(const uint64_t *indices, int64_t count, uint64_t limit) {
+    while (count > 0 && indices[count - 1] < limit) count--;
+    return count == 0;
+}
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <immintrin.h>
@@ -43,6 +54,11 @@ static void hal_repeat_string(char *dst, const char *line, int64_t count) {
     memcpy(&word, line, 8);
     count *= 8;
     __asm__ volatile("rep stosq" : "+D"(dst), "+c"(count) : "a"(word) : "memory");
+}
+
+/* AMD's CLZERO sends no data to memory, so it outruns the link that limits streaming stores. */
+static void hal_zero_lines(char *dst, int64_t count) {
+    for (; count > 0; count--, dst += 64) __asm__ volatile("clzero" ::"a"(dst) : "memory");
 }
 
 #define HAL_LANE __m128i
@@ -97,29 +113,30 @@ HAL_PICK_TARGET static void hal_shuffle(char *dst, int64_t dst_step, const char 
 }
 #endif
 
-static void hal_portable_repeat_line(char *dst, const char *line, int64_t count) {
-    char held[64];
-    memcpy(held, line, 64);
-    for (; count > 0; count--, dst += 64) memcpy(dst, held, 64);
-}
+#define HAL_STEPS(path)                                                                   \
+    .name = #path, .all_below = hal_##path##_all_below, .copy_lines = hal_##path##_copy_lines, \
+    .repeat_line = hal_##path##_repeat_line, .stream_line = hal_##path##_stream_line,     \
+    .stream_lines = hal_##path##_stream_lines
 
 /* Stores up to three paths, the fastest last, and counts them. */
 static int hal_list_vector_paths(hal_vector_path *paths) {
     int count = 0;
-    paths[count++] = (hal_vector_path){"portable", hal_portable_repeat_line};
+    paths[count++] = (hal_vector_path){
+        "portable", .all_below = hal_portable_all_below, .repeat_line = hal_portable_repeat_line};
 #if defined(__x86_64__)
-    unsigned eax, features = 0, ecx, edx;
+    unsigned eax, features = 0, amd_features = 0, ecx, edx;
     __get_cpuid_count(7, 0, &eax, &features, &ecx, &edx);
-    int has_fast_strings = features >> 9 & 1;
-    paths[count++] = (hal_vector_path){"sse2", hal_sse2_repeat_line, NULL, hal_sse2_stream_line,
-                                       hal_sse2_stream_lines, hal_sse2_transpose};
+    __get_cpuid(0x80000008, &eax, &amd_features, &ecx, &edx);
+    int has_fast_strings = features >> 9 & 1, has_clzero = amd_features & 1;
+    paths[count++] = (hal_vector_path){HAL_STEPS(sse2), .transpose = hal_sse2_transpose};
     if (__builtin_cpu_supports("avx2"))
         paths[count++] = (hal_vector_path){
-            "avx2", hal_avx2_repeat_line, has_fast_strings ? hal_repeat_string : NULL,
-            hal_avx2_stream_line, hal_avx2_stream_lines, hal_avx2_transpose_any, hal_shuffle};
+            HAL_STEPS(avx2), .repeat_far = has_fast_strings ? hal_repeat_string : NULL,
+            .stream_zeros = has_clzero ? hal_zero_lines : NULL,
+            .transpose = hal_avx2_transpose_any, .shuffle = hal_shuffle};
 #elif defined(HAL_PICK)
-    paths[count++] = (hal_vector_path){"neon", hal_neon_repeat_line, NULL, hal_neon_stream_line,
-                                       hal_neon_stream_lines, hal_neon_transpose, hal_shuffle};
+    paths[count++] = (hal_vector_path){
+        HAL_STEPS(neon), .transpose = hal_neon_transpose, .shuffle = hal_shuffle};
 #endif
     return count;
 }

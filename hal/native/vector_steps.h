@@ -12,6 +12,28 @@ TARGET HAL_INLINE VECTOR PATH(load)(const char *src) {
     return value;
 }
 
+TARGET static int PATH(all_below)(const uint64_t *indices, int64_t count, uint64_t limit) {
+    typedef uint64_t Words __attribute__((vector_size(sizeof(VECTOR))));
+    enum { WORDS = sizeof(VECTOR) / 8 };
+    Words signs[2] = {{0}};
+    for (; count >= 2 * WORDS; count -= 2 * WORDS, indices += 2 * WORDS)
+        HAL_EACH(k, 2) {
+            Words index = (Words)PATH(load)((const char *)(indices + k * WORDS));
+            signs[k] |= index | (limit - 1 - index);
+        }
+    uint64_t sign = 0;
+    HAL_EACH(k, WORDS) sign |= signs[0][k] | signs[1][k];
+    return sign >> 63 == 0 && hal_portable_all_below(indices, count, limit);
+}
+
+TARGET static void PATH(copy_lines)(char *dst, const char *src, int64_t count) {
+    VECTOR parts[64 / sizeof(VECTOR)];
+    _Pragma("GCC unroll 2") for (; count > 0; count--, dst += 64, src += 64) {
+        HAL_EACH(k, 64 / sizeof(VECTOR)) parts[k] = PATH(load)(src + k * sizeof(VECTOR));
+        HAL_EACH(k, 64 / sizeof(VECTOR)) ((VECTOR *)dst)[k] = parts[k];
+    }
+}
+
 TARGET static void PATH(repeat_line)(char *dst, const char *line, int64_t count) {
     VECTOR parts[64 / sizeof(VECTOR)];
     HAL_EACH(k, 64 / sizeof(VECTOR)) parts[k] = PATH(load)(line + k * sizeof(VECTOR));

@@ -13,7 +13,7 @@ cdef struct Grid:
 
 
 # Column k is column indices[side][k] of each side, and is left out unless both are in range.
-# Another thread may be changing them.
+# Another thread may be changing them. One side's may be NULL, which stands for k.
 cdef struct Picks:
     const uint64_t* indices[2]
     uint64_t limits[2]

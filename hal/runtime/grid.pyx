@@ -1,12 +1,15 @@
 """Item-by-item loops, compiled once for each class of item size."""
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy
 
 from hal.native.vector cimport LINE, Lane, prefetch, read_once
 from hal.runtime.machine cimport NEAR, STREAMED, Reach
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
-from hal.runtime.transfer cimport copy_part
+from hal.runtime.transfer cimport copy_part, move_bytes
 
+
+cdef extern from *:
+    bint unlikely(bint) nogil
 
 cdef enum:
     # How many scattered items ahead to fetch, and how much of each: the CPU finds the rest.
@@ -36,6 +39,24 @@ ctypedef fused Words:
     Four
     Many
 
+# And these, which sides have indices.
+cdef struct Gather:
+    char unused
+cdef struct Scatter:
+    char unused
+cdef struct Both:
+    char unused
+
+ctypedef fused Sides:
+    Gather
+    Scatter
+    Both
+
+
+cdef struct Picking:
+    Grid grid
+    Picks picks
+
 
 cdef inline void move_item(const Word* word, const Words* words, char* dst, const char* src,
                            int64_t size, Reach reach) noexcept nogil:
@@ -44,7 +65,7 @@ cdef inline void move_item(const Word* word, const Words* words, char* dst, cons
         if reach == STREAMED:
             copy_part(dst, src, size, reach)
         else:
-            memmove(dst, src, size)
+            move_bytes(dst, src, size)
     else:
         memcpy(&first, src, sizeof(Word))
         if Words is not One:
@@ -97,25 +118,46 @@ cdef inline void move_even(const Word* word, const Words* words, const Grid* gri
         src += src_gap
 
 
-cdef inline void move_picked(const Word* word, const Words* words, const Grid* grid, char* dst,
-                             const char* src, int64_t rows, int64_t columns,
-                             const Picks* picks) noexcept nogil:
-    cdef int64_t size = grid.itemsize, column, _row
-    cdef int64_t dst_step = grid.column_strides[DST_SIDE], src_step = grid.column_strides[SRC_SIDE]
-    cdef const uint64_t* dst_indices = picks.indices[DST_SIDE]
-    cdef const uint64_t* src_indices = picks.indices[SRC_SIDE]
-    cdef uint64_t dst_limit = picks.limits[DST_SIDE], src_limit = picks.limits[SRC_SIDE]
-    cdef uint64_t target, origin
-    cdef Reach reach = grid.reach
+cdef inline void move_pick(const Word* word, const Words* words, const Sides* sides,
+                           const Picking* picking, char* dst, const char* src,
+                           int64_t column) noexcept nogil:
+    cdef uint64_t target = column, origin = column
+    if Sides is not Gather:
+        target = read_once(picking.picks.indices[DST_SIDE] + column)
+        if unlikely(target >= picking.picks.limits[DST_SIDE]):
+            return
+    if Sides is not Scatter:
+        origin = read_once(picking.picks.indices[SRC_SIDE] + column)
+        if unlikely(origin >= picking.picks.limits[SRC_SIDE]):
+            return
+    move_item(word, words, dst + <int64_t>target * picking.grid.column_strides[DST_SIDE],
+              src + <int64_t>origin * picking.grid.column_strides[SRC_SIDE], picking.grid.itemsize,
+              picking.grid.reach)
+
+
+cdef inline void move_picked(const Word* word, const Words* words, const Sides* sides,
+                             const Grid* grid, char* dst, const char* src, int64_t rows,
+                             int64_t columns, const Picks* picks) noexcept nogil:
+    cdef Picking held  # stores cannot change a local copy, so it stays in registers
+    cdef int64_t column, ahead, _row
+    held.grid, held.picks = grid[0], picks[0]
     for _row in range(rows):
-        for column in range(columns):
-            if Words is Many:
-                if reach != NEAR and column + LOOK_AHEAD < columns:
-                    fetch_item(src + src_indices[column + LOOK_AHEAD] * src_step, size)
-            target, origin = read_once(dst_indices + column), read_once(src_indices + column)
-            if target < dst_limit and origin < src_limit:
-                move_item(word, words, dst + <int64_t>target * dst_step,
-                          src + <int64_t>origin * src_step, size, reach)
+        column = 0
+        if Words is One:
+            while column + 4 <= columns:
+                move_pick(word, words, sides, &held, dst, src, column)
+                move_pick(word, words, sides, &held, dst, src, column + 1)
+                move_pick(word, words, sides, &held, dst, src, column + 2)
+                move_pick(word, words, sides, &held, dst, src, column + 3)
+                column += 4
+        while column < columns:
+            if Words is Many and Sides is not Scatter:
+                if held.grid.reach != NEAR and column + LOOK_AHEAD < columns:
+                    ahead = held.picks.indices[SRC_SIDE][column + LOOK_AHEAD]
+                    fetch_item(<char*>(<uint64_t>src + <uint64_t>ahead
+                                       * held.grid.column_strides[SRC_SIDE]), held.grid.itemsize)
+            move_pick(word, words, sides, &held, dst, src, column)
+            column += 1
         dst += grid.row_strides[DST_SIDE]
         src += grid.row_strides[SRC_SIDE]
 
@@ -125,8 +167,12 @@ cdef inline void move_as(const Word* word, const Words* words, const Grid* grid,
                          const Picks* picks) noexcept nogil:
     if picks == NULL:
         move_even(word, words, grid, dst, src, rows, columns)
+    elif picks.indices[DST_SIDE] == NULL:
+        move_picked(word, words, <Gather*>NULL, grid, dst, src, rows, columns, picks)
+    elif picks.indices[SRC_SIDE] == NULL:
+        move_picked(word, words, <Scatter*>NULL, grid, dst, src, rows, columns, picks)
     else:
-        move_picked(word, words, grid, dst, src, rows, columns, picks)
+        move_picked(word, words, <Both*>NULL, grid, dst, src, rows, columns, picks)
 
 
 cdef inline void move_words(const Word* word, const Grid* grid, char* dst, const char* src,

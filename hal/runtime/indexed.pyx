@@ -16,7 +16,7 @@ from libc.string cimport memcpy, memset
 from hal.native.vector cimport LINE, end_streaming, read_once
 from hal.runtime.grid cimport Grid, Picks, move_grid
 from hal.runtime.lock cimport Lock, lock, unlock
-from hal.runtime.machine cimport STREAMED, reach_of
+from hal.runtime.machine cimport STREAMED, path, reach_of
 from hal.runtime.nest cimport (
     Axis,
     Cursor,
@@ -92,6 +92,9 @@ cdef struct Job:
 cdef uint64_t counting[INDEX_BATCH]
 counting = list(range(INDEX_BATCH))
 
+cdef enum:
+    OWNER_SCAN_COST = 48
+
 
 cdef inline void widen(const Index* kind, const char* index, int64_t stride, int64_t count,
                        uint64_t* widened) noexcept nogil:
@@ -160,7 +163,7 @@ cdef void load_batch(Batch* batch, const Indexed* indexed, int64_t first,
         layout = &indexed.sides[side]
         space = batch.widened[side]
         limit = layout.block_count
-        indices = counting
+        indices = NULL
         if layout.index_size:
             indices = read_indices(indexed, side, first, count, space)
             if indexed.in_order[side] or layout.skips and <uint64_t>layout.skip < limit:
@@ -175,23 +178,18 @@ cdef void load_batch(Batch* batch, const Indexed* indexed, int64_t first,
         batch.picks.limits[side], batch.offsets[side] = limit, 0
         if indexed.in_order[side] or layout.index_size == 0:
             batch.picks.limits[side], batch.offsets[side] = count, first * layout.block_stride
+    if batch.picks.indices[DST_SIDE] == batch.picks.indices[SRC_SIDE] == NULL:
+        batch.picks.indices[SRC_SIDE] = counting
 
 
 cdef inline bint pick(const Batch* batch, int64_t k, uint64_t* pair) noexcept nogil:
-    pair[DST_SIDE] = read_once(batch.picks.indices[DST_SIDE] + k)
-    pair[SRC_SIDE] = read_once(batch.picks.indices[SRC_SIDE] + k)
+    cdef int side
+    for side in range(2):
+        pair[side] = k
+        if batch.picks.indices[side] != NULL:
+            pair[side] = read_once(batch.picks.indices[side] + k)
     return (pair[DST_SIDE] < batch.picks.limits[DST_SIDE]
             and pair[SRC_SIDE] < batch.picks.limits[SRC_SIDE])
-
-
-cdef inline bint all_below(const uint64_t* indices, int64_t count, uint64_t limit) noexcept nogil:
-    cdef uint64_t signs[2]
-    cdef int64_t k, lane
-    signs[0] = signs[1] = indices[count - 1] | (limit - 1 - indices[count - 1])
-    for k in range(count // 2):
-        for lane in range(2):  # of fixed length, for the compiler to vectorize
-            signs[lane] |= indices[2 * k + lane] | (limit - 1 - indices[2 * k + lane])
-    return <int64_t>(signs[0] | signs[1]) >= 0
 
 
 cdef bint find_bad_pair(Check* check, const uint64_t** indices, int64_t first,
@@ -230,7 +228,7 @@ cdef int check_range(void* argument, int64_t first, int64_t end) noexcept nogil:
         for side in range(2):
             if indexed.sides[side].index_size:
                 indices[side] = read_indices(indexed, side, first, count, space[side])
-                in_range &= all_below(indices[side], count, indexed.sides[side].block_count)
+                in_range &= path.all_below(indices[side], count, indexed.sides[side].block_count)
         if not in_range and find_bad_pair(check, indices, first, count):
             break
         first += count
@@ -239,7 +237,7 @@ cdef int check_range(void* argument, int64_t first, int64_t end) noexcept nogil:
 
 cdef int check_indices(Context* context, const Indexed* indexed, BadIndex* bad) noexcept nogil:
     cdef Check check
-    cdef int64_t cost = indexed.count * sizeof(uint64_t)
+    cdef int64_t cost = indexed.count * sizeof(uint64_t) // 2  # it only reads
     memset(&check, 0, sizeof(check))
     check.indexed, check.bad = indexed, bad
     bad.position = -1
@@ -289,6 +287,8 @@ cdef int64_t keep_owned(Batch* batch, const Job* job, int64_t count, uint64_t ow
     cdef const uint64_t* targets = batch.picks.indices[DST_SIDE]
     cdef const uint64_t* origins = batch.picks.indices[SRC_SIDE]
     cdef uint64_t target, owners = job.owners
+    if origins == NULL:
+        origins = counting
     cdef uint32_t mixed
     cdef int64_t k, kept = 0
     cdef int shift = job.owner_shift
@@ -403,6 +403,9 @@ cdef int copy_by_owner(Context* context, Job* job, int64_t pair_cost) noexcept n
     cdef int64_t count = job.indexed.count, width = pool_width(context.pool)
     cdef int64_t parts = count_parts(job)
     job.owners = min(count_pieces(width, parts), max(count * pair_cost // share_cost(), 1))
+    # Every owner reads every index, which takes longer than moving a small block in the cache.
+    if job.grid.reach != STREAMED and pair_cost - pair_cost // job.owners < OWNER_SCAN_COST:
+        job.owners = 1
     while (llabs(job.grid.column_strides[DST_SIDE]) << job.owner_shift < PAGE
            and job.indexed.sides[DST_SIDE].block_count >> job.owner_shift > 4 * job.owners):
         job.owner_shift += 1

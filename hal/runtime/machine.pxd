@@ -12,4 +12,5 @@ cdef enum Reach:
 
 cdef const VectorPath* path  # changed only by tests, while nothing runs
 
+cdef int64_t cached_bytes(const Context* context) noexcept nogil  # in the pool's last-level caches
 cdef Reach reach_of(const Context* context, int64_t touched_bytes) noexcept nogil

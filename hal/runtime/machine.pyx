@@ -78,13 +78,14 @@ def set_vector_path(str name):
     return before
 
 
+cdef int64_t cached_bytes(const Context* context) noexcept nogil:
+    return last_cache * ((pool_width(context.pool) + last_cache_sharers - 1) // last_cache_sharers)
+
+
 cdef Reach reach_of(const Context* context, int64_t touched_bytes) noexcept nogil:
-    if touched_bytes <= own_cache:
+    if touched_bytes <= own_cache or touched_bytes <= own_cache * pool_width(context.pool):
         return NEAR
-    cdef int width = pool_width(context.pool)
-    if touched_bytes <= own_cache * width:
-        return NEAR
-    cdef int64_t cached = last_cache * ((width + last_cache_sharers - 1) // last_cache_sharers)
+    cdef int64_t cached = cached_bytes(context)
     # Work that overflows the cache by a little still hits it often enough to beat streaming.
     if touched_bytes <= cached + cached // 2 or path.stream_lines == NULL:
         return FAR

@@ -259,6 +259,11 @@ cdef void fill_tile(const Grid* grid, char* dst, const char* src, int64_t rows,
     cdef char sample[2048]
     cdef int64_t row, width = columns * grid.itemsize
     cdef Grid copying
+    if grid.itemsize == 1 and width > LINE and grid.reach != STREAMED:
+        for row in range(rows):
+            memset(dst + row * grid.row_strides[DST_SIDE], src[row * grid.row_strides[SRC_SIDE]],
+                   width)
+        return
     if grid.row_strides[SRC_SIDE] == 0 and rows > 2 and width <= <int64_t>sizeof(sample):
         fill_part(sample, width, src, grid.itemsize, NEAR)
         copying.itemsize, copying.reach = width, STREAMED if grid.reach == STREAMED else NEAR

@@ -6,9 +6,18 @@ from hal.runtime.pool cimport Context
 from hal.runtime.tuning cimport CHUNK_COST, share_cost
 
 
+cdef enum:
+    LONG_MOVE = 512  # up to here, memmove has no loop to get wrong
+
+cdef void move_long(char* dst, const char* src, int64_t length) noexcept nogil
+
+
 cdef inline void move_bytes(char* dst, const char* src, int64_t length) noexcept nogil:
     """Copy on the calling thread, with ordinary stores. The ranges may overlap."""
-    memmove(dst, src, length)
+    if length <= LONG_MOVE:
+        memmove(dst, src, length)
+    else:
+        move_long(dst, src, length)
 
 
 # Likewise. `length` is a multiple of the pattern's, and the pattern lies outside the range.

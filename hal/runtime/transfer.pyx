@@ -1,10 +1,10 @@
 """Contiguous fills and copies."""
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from hal.native.vector cimport LANE, LINE, end_streaming
-from hal.runtime.machine cimport FAR, NEAR, STREAMED, Reach, path, reach_of
+from hal.runtime.machine cimport FAR, NEAR, STREAMED, Reach, cached_bytes, path, reach_of
 from hal.runtime.pool cimport Context, is_interrupted, parallel_for, pool_width
 from hal.runtime.tuning cimport (
     CHUNK_COST,
@@ -25,6 +25,7 @@ cdef struct Transfer:
     int64_t length
     int64_t pattern_length  # 0 for a copy
     Reach reach
+    int64_t kept  # how much of each stripe a streamed fill stores in the cache
 
 
 # A move between ranges that overlap.
@@ -40,6 +41,34 @@ cdef inline int64_t bytes_to_line(const char* address) noexcept nogil:
     return -<uint64_t>address % LINE
 
 
+cdef enum:
+    VECTOR_COPY = 16 << 10
+    STRIPE = 256 << 10
+
+
+cdef inline void copy_cached(char* dst, const char* src, int64_t length) noexcept nogil:
+    """Copy without overlap, leaving to memcpy what its string moves do well.
+
+    They are slow to start, and on Zen 3 over ten times slower throughout if the destination lies a
+    few bytes further into its page than the source, as one block from malloc often does.
+    """
+    cdef int64_t head = bytes_to_line(dst)
+    if (length <= LONG_MOVE or path.copy_lines == NULL
+            or length > VECTOR_COPY and <uint64_t>(dst - src - 1) % PAGE >= LINE - 1):
+        memcpy(dst, src, length)
+        return
+    memcpy(dst, src, LINE)
+    path.copy_lines(dst + head, src + head, <uint64_t>(length - head) // LINE)
+    memcpy(dst + length - LINE, src + length - LINE, LINE)
+
+
+cdef void move_long(char* dst, const char* src, int64_t length) noexcept nogil:
+    if llabs(dst - src) < length:
+        memmove(dst, src, length)
+    else:
+        copy_cached(dst, src, length)
+
+
 cdef void copy_part(char* dst, const char* src, int64_t length, Reach reach) noexcept nogil:
     cdef int64_t done = 0, lines
     if reach == STREAMED and (length >= SHORTEST_STREAM or (<uint64_t>dst | length) % LINE == 0):
@@ -50,7 +79,7 @@ cdef void copy_part(char* dst, const char* src, int64_t length, Reach reach) noe
         path.stream_lines(dst + done, src + done, lines)
         done += lines * LINE
     while done < length:
-        memcpy(dst + done, src + done, min(length - done, <int64_t>STRING_PIECE))
+        copy_cached(dst + done, src + done, min(length - done, <int64_t>STRING_PIECE))
         done += STRING_PIECE
 
 
@@ -77,7 +106,7 @@ cdef void fill_by_doubling(char* dst, int64_t length, const char* pattern,
     cdef int64_t done = min(length, pattern_length)
     memcpy(dst, pattern, done)
     while done < length:
-        memcpy(dst + done, dst, min(done, length - done))
+        copy_cached(dst + done, dst, min(done, length - done))
         done *= 2
 
 
@@ -110,6 +139,10 @@ cdef inline void fill_short(char* dst, int64_t length, const char* pattern,
     fill_words(dst, length, low, high)
 
 
+cdef inline bint is_zero(const char* line) noexcept nogil:
+    return line[0] == 0 and memcmp(line, line + 1, LINE - 1) == 0
+
+
 cdef void fill_lines(char* dst, int64_t length, const char* pattern, int64_t pattern_length,
                      Reach reach) noexcept nogil:
     """Fill with a pattern whose length divides a line, so that all aligned lines are alike."""
@@ -119,7 +152,9 @@ cdef void fill_lines(char* dst, int64_t length, const char* pattern, int64_t pat
     fill_short(sample, 2 * LINE, pattern, pattern_length)
     if head:
         memcpy(dst, sample, LINE)
-    if reach == STREAMED:
+    if reach == STREAMED and path.stream_zeros != NULL and is_zero(sample):
+        path.stream_zeros(dst + head, lines)
+    elif reach == STREAMED:
         path.stream_line(dst + head, sample + head, lines)
     elif reach == FAR and pattern_length <= 8 and length >= PAGE and path.repeat_far != NULL:
         path.repeat_far(dst + head, sample + head, lines)
@@ -166,16 +201,26 @@ cdef void fill_bytes(char* dst, int64_t length, const char* pattern,
         fill_part(dst, length, pattern, pattern_length, NEAR)
 
 
-cdef void fill_range(const Transfer* fill, int64_t start, int64_t end) noexcept nogil:
+cdef void fill_range(const Transfer* fill, int64_t start, int64_t end, Reach reach) noexcept nogil:
     """Fill a range that may begin and end inside the pattern."""
     cdef int64_t phase = start % fill.pattern_length, length
     if phase:
         length = min(fill.pattern_length - phase, end - start)
-        copy_part(fill.dst + start, fill.src + phase, length, fill.reach)
+        copy_part(fill.dst + start, fill.src + phase, length, reach)
         start += length
     length = (end - start) % fill.pattern_length
-    fill_part(fill.dst + start, end - start - length, fill.src, fill.pattern_length, fill.reach)
-    copy_part(fill.dst + end - length, fill.src, length, fill.reach)
+    fill_part(fill.dst + start, end - start - length, fill.src, fill.pattern_length, reach)
+    copy_part(fill.dst + end - length, fill.src, length, reach)
+
+
+cdef void fill_stripes(const Transfer* fill, int64_t start, int64_t end) noexcept nogil:
+    """Stream only what the cache cannot hold, so that the cache and memory both take stores."""
+    cdef int64_t phase, stop
+    while start < end:
+        phase = <uint64_t>(fill.dst + start) % STRIPE
+        stop = min(start - phase + (fill.kept if phase < fill.kept else STRIPE), end)
+        fill_range(fill, start, stop, FAR if phase < fill.kept else STREAMED)
+        start = stop
 
 
 cdef int transfer_pages(void* argument, int64_t first, int64_t last) noexcept nogil:
@@ -183,8 +228,10 @@ cdef int transfer_pages(void* argument, int64_t first, int64_t last) noexcept no
     cdef int64_t lead = <uint64_t>transfer.dst % PAGE
     cdef int64_t start = max(first * PAGE - lead, 0)
     cdef int64_t end = min(last * PAGE - lead, transfer.length)
-    if transfer.pattern_length:
-        fill_range(transfer, start, end)
+    if transfer.kept:
+        fill_stripes(transfer, start, end)
+    elif transfer.pattern_length:
+        fill_range(transfer, start, end, transfer.reach)
     else:
         copy_part(transfer.dst + start, transfer.src + start, end - start, transfer.reach)
     if transfer.reach == STREAMED:
@@ -202,8 +249,10 @@ cdef int parallel_fill(Context* context, char* dst, int64_t length, const char* 
     if is_small(length // FILL_SPEEDUP):
         fill_bytes(dst, length, pattern, pattern_length)
         return 0
-    return run_transfer(context, Transfer(dst, pattern, length, pattern_length,
-                                          reach_of(context, length)), length // FILL_SPEEDUP)
+    cdef Transfer fill = Transfer(dst, pattern, length, pattern_length, reach_of(context, length), 0)
+    if fill.reach == STREAMED and pattern_length <= LINE:
+        fill.kept = cached_bytes(context) * 3 // 4 * STRIPE // length & -PAGE
+    return run_transfer(context, fill, length // FILL_SPEEDUP)
 
 
 cdef int shift_strips(void* argument, int64_t first, int64_t last) noexcept nogil:
@@ -286,9 +335,9 @@ cdef int move_overlapping(Context* context, char* dst, const char* src,
 
 cdef int parallel_move(Context* context, char* dst, const char* src, int64_t length) noexcept nogil:
     if is_small(length):
-        memmove(dst, src, length)
+        move_bytes(dst, src, length)
         return 0
     if llabs(dst - src) >= length:
-        return run_transfer(context, Transfer(dst, src, length, 0, reach_of(context, 2 * length)),
-                            length)
+        return run_transfer(
+            context, Transfer(dst, src, length, 0, reach_of(context, 2 * length), 0), length)
     return 0 if dst == src else move_overlapping(context, dst, src, length)

@@ -12,6 +12,7 @@ from hal.runtime import machine
 from hal.runtime.tuning import set_share_cost
 
 NOISE = np.random.default_rng(0).integers(0, 256, 1_000_003, np.uint8)
+CACHES = [(0, 0), (0, 4000), (0, 1 << 30), (1 << 30, 1 << 30)]
 DTYPES = [
     *["u1", "u1", "u1", "i2", "i2", "f4", "f4", "f4", "f8", "f8", "c16", ">i4", "M8[ns]"],
     *["S3", "V5", "U3", "V24", "V40", "V100", [("a", "u1"), ("b", "<f8")]],
@@ -34,7 +35,7 @@ def any_machine():
         threads = hal.get_num_threads()
         hal.set_num_threads(random.choice([1, 2, 2, 5]))
         cost = set_share_cost(random.choice([16, 16, 2000, 128 << 10]))
-        caches = machine.assume_cache_sizes(*random.choice([(0, 0), (0, 1 << 30), (1 << 30,) * 2]))
+        caches = machine.assume_cache_sizes(*random.choice(CACHES))
         try:
             yield
         finally:
@@ -88,7 +89,9 @@ class Arena:
         start = 64 + self.random.randint(0, self.bytes.size - 128 - layout.span)
         if self.random.random() < 0.6:
             start -= (self.bytes.ctypes.data + start) % self.random.choice([16, 64])
-        return np.ndarray(layout.shape, layout.dtype, self.bytes, start + layout.first, layout.steps)
+        return np.ndarray(
+            layout.shape, layout.dtype, self.bytes, start + layout.first, layout.steps
+        )
 
     def check(self):
         wrong = np.flatnonzero(self.bytes != self.twin)

@@ -35,7 +35,9 @@ def any_index(random, count, limit, skip):
     if random.random() < 0.25:
         return values
     low, high = min(values, default=0), max(values, default=0)
-    fitting = [name for name in INDEX_DTYPES if np.iinfo(name).min <= low <= high <= np.iinfo(name).max]
+    fitting = [
+        name for name in INDEX_DTYPES if np.iinfo(name).min <= low <= high <= np.iinfo(name).max
+    ]
     step = random.choice([1, 1, 2, -1])
     index = np.zeros(count * abs(step), random.choice(fitting))[::step]
     index[...] = values
@@ -119,7 +121,15 @@ def test_a_list_is_captured_and_arrays_are_read_on_each_run():
 @pytest.mark.parametrize("side", ["dst_index", "src_index"])
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(8, "i1"), (-1, "i4"), (-2, ">i2"), (255, "u1"), (2**64 - 1, "u8"), (-(2**63), "i8"), (8, None)],
+    [
+        (8, "i1"),
+        (-1, "i4"),
+        (-2, ">i2"),
+        (255, "u1"),
+        (2**64 - 1, "u8"),
+        (-(2**63), "i8"),
+        (8, None),
+    ],
 )
 def test_a_bad_index_is_named_and_nothing_is_written(low_share_cost, ways, side, value, dtype):
     dst, src = np.zeros((8, 4)), np.ones((8, 4))

@@ -23,7 +23,9 @@ def test_fill_with_any_pattern(vector_path, any_machine, any_way, layouts, rando
     arena = layouts.Arena(random, size)
     start = random.randint(64, 192)
     with any_machine(random):
-        any_way(random)("fill", hal.device().allocator.wrap(arena.bytes[start : start + size]), pattern)
+        any_way(random)(
+            "fill", hal.device().allocator.wrap(arena.bytes[start : start + size]), pattern
+        )
     arena.twin[start : start + size] = np.frombuffer(pattern * (size // length), np.uint8)
     arena.check()
 
@@ -54,7 +56,10 @@ def test_every_short_fill(vector_path):
 @pytest.mark.parametrize("distance", [1, 5000, 9000, 3 << 20])
 def test_long_overlapping_moves_take_several_rounds(distance):
     original = np.arange(5 << 20, dtype=np.uint32).view(np.uint8)
-    for dst, src in (slice(distance, None), slice(-distance)), (slice(-distance), slice(distance, None)):
+    for dst, src in (
+        (slice(distance, None), slice(-distance)),
+        (slice(-distance), slice(distance, None)),
+    ):
         moved, expected = original.copy(), original.copy()
         hal.copy(moved[dst], moved[src])
         expected[dst] = original[src]
@@ -68,3 +73,33 @@ def test_the_machine_is_described():
     assert all(size >= 1024 for size in sizes)
     with pytest.raises(ValueError, match="mmx.*portable"):
         machine.set_vector_path("mmx")
+
+
+@pytest.mark.parametrize("distance", [0, 1, 16, 63, 64, 4095])
+def test_copies_whose_sides_lie_alike_in_their_pages(vector_path, distance):
+    memory = np.random.default_rng(0).integers(0, 256, 1 << 18, np.uint8)
+    for size in 513, 700, 16 << 10, 70_001:
+        expected = memory.copy()
+        dst, src = slice((1 << 17) + 5 + distance, None), slice(5, None)
+        expected[dst][:size] = expected[src][:size]
+        hal.copy(memory[dst][:size], memory[src][:size])
+        assert np.array_equal(memory, expected)
+
+
+@pytest.mark.parametrize(
+    "pattern", [bytes(1), bytes(8), bytes(63) + b"\1", b"\1" + bytes(3), b"abc"]
+)
+@pytest.mark.parametrize("cache", [0, 200_000])
+def test_fills_past_the_cache(vector_path, pattern, cache):
+    size = 1_500_000 // len(pattern) * len(pattern)
+    memory = bytearray(b"\xff" * (size + 400))
+    before = machine.assume_cache_sizes(0, cache)
+    try:
+        hal.fill(memoryview(memory)[133 : 133 + size], pattern)
+    finally:
+        machine.assume_cache_sizes(*before)
+    assert memory == b"\xff" * 133 + pattern * (size // len(pattern)) + b"\xff" * 267
+
+
+def test_a_path_can_be_forced(vector_path):
+    assert machine.vector_path() == vector_path
