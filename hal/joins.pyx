@@ -1,6 +1,7 @@
 """stack and concatenate."""
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -9,6 +10,7 @@ from hal.core cimport backend
 from hal.core.bits cimport FOR_TRANSFER, WRITE
 from hal.core.checks cimport to_axis, to_integer
 from hal.core.command cimport MOST_DIMENSIONS, Region
+from hal.core.conversion cimport Conversion, find_conversion
 from hal.core.draft cimport Draft, close_draft, open_draft
 from hal.core.foreign cimport adopt
 from hal.core.immediate cimport execute_with
@@ -16,6 +18,7 @@ from hal.core.memory cimport BufferView, Memory, to_dtype
 from hal.core.operand cimport Operand, cover, describe, describe_layout, require_distinct_items
 from hal.core.run cimport Run, open_run
 from hal.native.ndarray cimport array_on
+from hal.runtime.casts cimport NOT_A_NUMBER
 from hal.runtime.joined cimport Join, Piece, copy_joined
 from hal.runtime.trace cimport Span, close_span, is_tracing, open_span
 from hal.runtime.tuning cimport ITEM_COST
@@ -31,6 +34,9 @@ cnp.import_array()
 
 cdef extern from *:
     bint sum_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t* total)
+    cnp.dtype result_type "PyArray_ResultType"(cnp.npy_intp, void* arrays, cnp.npy_intp count,
+                                               void* dtypes)
+    PyObject** PySequence_Fast_ITEMS(list)
     bint can_cast "PyArray_CanCastTypeTo"(cnp.dtype, cnp.dtype, cnp.NPY_CASTING)
 
 cdef enum Manner:
@@ -127,13 +133,22 @@ cdef int measure(Joining* joining, tuple sources, object axis) except -1:
     return 0
 
 
+cdef list list_dtypes(tuple sources):
+    """Return the inputs' dtypes, without most repeats."""
+    cdef list dtypes = [layout_of(sources[0]).descr]
+    for source in sources:
+        dtype = layout_of(source).descr
+        if dtype is not dtypes[-1] and dtype is not dtypes[0]:
+            dtypes.append(dtype)
+    return dtypes
+
+
 cdef cnp.dtype promote(const Joining* joining, tuple sources):
     cdef cnp.ndarray first = layout_of(sources[0])
     if joining.has_one_dtype and cnp.PyArray_ISNUMBER(first) and cnp.PyArray_ISNOTSWAPPED(first):
         return first.descr
-    if joining.has_one_dtype:
-        return to_dtype(np.result_type(first.descr))
-    return to_dtype(np.result_type(*{layout_of(source).descr: None for source in sources}))
+    cdef list dtypes = list_dtypes(sources)
+    return to_dtype(result_type(0, NULL, len(dtypes), <void*>PySequence_Fast_ITEMS(dtypes)))
 
 
 cdef void execute_join(void* state, Run* run) noexcept nogil:
@@ -148,10 +163,24 @@ cdef void execute_join(void* state, Run* run) noexcept nogil:
     close_span(&span, joining.size)
 
 
-cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources) except -1:
+cdef int plan_casts(Join* join, Piece* pieces, cnp.dtype dtype, tuple sources) except -1:
+    cdef Conversion conversion
+    cdef cnp.dtype latest = None
+    cdef int64_t position
+    for position in range(join.count):
+        if (<cnp.ndarray>sources[position]).descr is not latest:
+            latest = (<cnp.ndarray>sources[position]).descr
+            conversion = Conversion(0, NOT_A_NUMBER, NOT_A_NUMBER)
+            if find_conversion(&conversion, latest, dtype, False, "concatenate"):
+                join.number = conversion.loop_type
+        pieces[position].number, pieces[position].itemsize = conversion.cast, latest.itemsize
+    return 0
+
+
+cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources, bint casts) except -1:
     """Run one job, on copies of the shapes and strides: other threads could change them."""
     cdef Join* join = &joining.join
-    cdef int64_t small[256]
+    cdef int64_t small[512]
     cdef int64_t dst_strides[MOST_DIMENSIONS]
     cdef int64_t position, end = 0, count = len(sources)
     cdef int axis, pitch = join.ndim
@@ -172,7 +201,7 @@ cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources) exce
     for position in range(count):
         source = <cnp.ndarray>sources[position]
         end += extent_of(joining, source)
-        pieces[position] = Piece(source.data, end)
+        pieces[position] = Piece(source.data, end, NOT_A_NUMBER, 0)
         for axis in range(pitch):
             if inserts and axis == join.axis:
                 strides[axis] = join.itemsize
@@ -180,6 +209,8 @@ cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources) exce
                 strides[axis] = source.strides[axis - (inserts and axis > join.axis)]
         strides += pitch
     try:
+        if casts:
+            plan_casts(join, pieces, result.descr, sources)
         open_run(&run, NULL, 0, 0)
         execute_with(backend.host, execute_join, joining, &run, joining.size + count * ITEM_COST)
     finally:
@@ -214,15 +245,33 @@ cdef int copy_singly(const Joining* joining, cnp.ndarray result, tuple sources) 
     return 0
 
 
+cdef inline bint holds_plain_numbers(cnp.ndarray array) noexcept:
+    return cnp.PyArray_ISNUMBER(array) and cnp.PyArray_ISCARRAY_RO(array)
+
+
+cdef bint widens_numbers(cnp.ndarray result, tuple sources) except -1:
+    """Whether hal's own casts can do it: NumPy has nothing to warn of where they are safe."""
+    if not holds_plain_numbers(result):
+        return False
+    for source in sources:
+        if not holds_plain_numbers(<cnp.ndarray>source):
+            return False
+    for dtype in list_dtypes(sources):
+        if not can_cast(dtype, result.descr, cnp.NPY_SAFE_CASTING):
+            return False
+    return True
+
+
 cdef int fill_result(Joining* joining, cnp.ndarray result, tuple sources) except -1:
     joining.size = cnp.PyArray_NBYTES(result)
     if joining.size == 0:
         return 0
-    if (joining.has_views or not joining.has_one_dtype
-            or not cnp.PyArray_EquivArrTypes(layout_of(sources[0]), result)
+    cdef bint casts = not (joining.has_one_dtype
+                           and cnp.PyArray_EquivArrTypes(layout_of(sources[0]), result))
+    if (joining.has_views or casts and not widens_numbers(result, sources)
             or joining.manner == FLATTENED and not joining.is_contiguous):
         return copy_singly(joining, result, sources)
-    return copy_together(joining, result, sources)
+    return copy_together(joining, result, sources, casts)
 
 
 cdef int require_fit(const Joining* joining, cnp.ndarray out, tuple sources) except -1:
@@ -233,14 +282,11 @@ cdef int require_fit(const Joining* joining, cnp.ndarray out, tuple sources) exc
     if not fits:
         shape = tuple([joining.shape[axis] for axis in range(joining.join.ndim)])
         raise InvalidArgumentError(f"out has shape {(<object>out).shape}, and the result {shape}")
-    for source in sources:
-        dtype = layout_of(source).descr
+    for dtype in list_dtypes(sources):
         if dtype is not out.descr and not can_cast(to_dtype(dtype), out.descr,
                                                    cnp.NPY_SAME_KIND_CASTING):
             raise TypeError(f"out has dtype {out.descr}, which cannot take an input's {dtype} "
                             f"under the rule 'same_kind'")
-        if joining.has_one_dtype:
-            break
     return 0
 
 

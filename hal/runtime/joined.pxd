@@ -1,11 +1,15 @@
 from libc.stdint cimport int64_t
 
+from hal.runtime.casts cimport Number
 from hal.runtime.pool cimport Context
 
 
 cdef struct Piece:
     const char* src
     int64_t end  # along the joined axis; it starts where the piece before it ends
+    # If not NOT_A_NUMBER, its items are these and are cast. Only where all is aligned, in C order.
+    Number number
+    int itemsize
 
 
 # Copies pieces into neighbouring ranges of one axis. None shares a byte with `dst`, which is not
@@ -13,6 +17,7 @@ cdef struct Piece:
 cdef struct Join:
     char* dst
     int64_t itemsize
+    Number number  # what pieces are cast to
     int ndim
     int axis
     const int64_t* shape

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from hal.native.vector cimport LINE, end_streaming
+from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.machine cimport STREAMED, Reach, reach_of
 from hal.runtime.nest cimport MOST_AXES
@@ -44,24 +45,37 @@ cdef int64_t find_piece(const Join* join, int64_t position) noexcept nogil:
     return low
 
 
+cdef void cast_rectangle(const Bands* bands, const Piece* piece, char* dst, int64_t offset,
+                         int64_t pitch, int64_t rows, int64_t width) noexcept nogil:
+    """`offset` and `pitch` place it in the piece, in bytes as they would be after the cast."""
+    cdef int64_t row, size = bands.join.itemsize
+    offset, pitch, width = offset // size, pitch // size, width // size
+    for row in range(rows):
+        cast_numbers(dst + row * bands.columns, bands.join.number,
+                     piece.src + (offset + row * pitch) * piece.itemsize, piece.number, width)
+
+
 cdef void copy_rectangle(const Bands* bands, int64_t row, int64_t rows, int64_t left,
                          int64_t right) noexcept nogil:
     cdef const Join* join = bands.join
     cdef int64_t piece = find_piece(join, left // bands.step) if left else 0
     cdef int64_t end, start = start_of(join, piece) * bands.step
     cdef char* dst = join.dst + row * bands.columns
-    cdef const char* src
+    cdef int64_t offset
     cdef Grid grid
     grid.reach, grid.column_strides[DST_SIDE] = bands.reach, bands.columns
     grid.row_strides[DST_SIDE] = grid.row_strides[SRC_SIDE] = 0
     while left < right:
         end = join.pieces[piece].end * bands.step
-        src = join.pieces[piece].src + row * (end - start) + left - start
+        offset = row * (end - start) + left - start
         grid.itemsize, grid.column_strides[SRC_SIDE] = min(end, right) - left, end - start
-        if rows == 1:
-            copy_part(dst + left, src, grid.itemsize, bands.reach)
+        if join.pieces[piece].number != NOT_A_NUMBER:
+            cast_rectangle(bands, &join.pieces[piece], dst + left, offset, end - start, rows,
+                           grid.itemsize)
+        elif rows == 1:
+            copy_part(dst + left, join.pieces[piece].src + offset, grid.itemsize, bands.reach)
         elif grid.itemsize:
-            move_grid(&grid, dst + left, src, 1, rows, NULL)
+            move_grid(&grid, dst + left, join.pieces[piece].src + offset, 1, rows, NULL)
         left = start = end
         piece += 1
 
@@ -98,7 +112,7 @@ cdef int copy_bands(Context* context, const Join* join) noexcept nogil:
     # Narrow bands need many rows to use whole lines of their sources.
     cdef int64_t width = count_pieces(bands.columns, join.count)
     bands.tile_rows = min(bands.rows, count_pieces(8 * LINE, width), <int64_t>LINE)
-    bands.tile_columns = min(bands.columns, TILE_BYTES // bands.tile_rows)
+    bands.tile_columns = min(bands.columns, TILE_BYTES // bands.tile_rows & -LINE)  # whole numbers
     bands.tile_rows = min(bands.rows, TILE_BYTES // bands.tile_columns)
     return parallel_for(context, copy_band_tiles, &bands,
                         count_pieces(bands.rows, bands.tile_rows)

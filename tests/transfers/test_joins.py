@@ -127,3 +127,19 @@ def test_a_refused_cast_writes_nothing():
     with pytest.raises(TypeError, match="int32.*float64"):
         hal.concatenate([np.ones(2, np.int32), np.ones(2)], out=out)
     assert not out.any()
+
+
+@given(randoms)
+def test_mixed_numbers(any_machine, random):
+    rng = np.random.default_rng(random.randrange(1000))
+    shape = [random.choice([1, 3, 70, 300]) for _ in range(2)]
+    kinds = random.choices("?bBhHiIlLefdgFDG", k=random.randint(1, 4))
+    arrays = [(rng.random(shape) * 100).astype(kind) for kind in kinds]
+    name = random.choice(["stack", "concatenate"])
+    axis = random.choice([0, 1, -1, None if name == "concatenate" else 0])
+    expected = getattr(np, name)(arrays, axis)
+    with any_machine(random):
+        result = getattr(hal, name)(arrays, axis)
+        wide = getattr(hal, name)(arrays, axis, np.zeros(expected.shape, "G"))
+    assert result.dtype == expected.dtype and np.array_equal(result, expected)
+    assert np.array_equal(wide, getattr(np, name)(arrays, axis, dtype="G"))
