@@ -10,6 +10,7 @@ from hal.core.draft cimport Draft, close_draft, open_draft
 from hal.core.foreign cimport adopt, storable_value
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport BufferView, Memory, size_of, to_dtype, to_shape
+from hal.core.tiny cimport copied_tiny, filled_tiny
 from hal.core.transfers cimport draft_copy, draft_fill
 from hal.host.allocator cimport acquire_shared, zero_block
 from hal.host.memory cimport CACHE_LINE, Block, acquire_block, refuse_allocation, release_block
@@ -135,6 +136,8 @@ def full(shape, fill_value, dtype=None, order="C", *, bint shared=False):
     if dtype is None:
         dtype = np.asarray(storable_value(fill_value, FLOAT64)).dtype
     array = allocate_shaped(shape, dtype, Form(is_fortran(order), False, shared))
+    if filled_tiny(array, fill_value):
+        return array
     open_draft(&draft)
     try:
         draft_fill(&draft, array, fill_value, 0, None)
@@ -159,6 +162,8 @@ def clone(src, order="C", *, bint shared=False):
         array = allocate(layout.ndim, <int64_t*>layout.shape, to_dtype(layout.descr), form)
     else:
         array = allocate(1, &(<Memory>src).size, UINT8, form)
+    if copied_tiny(array, src):
+        return array
     open_draft(&draft)
     try:
         draft_copy(&draft, array, src, 0, 0, None)

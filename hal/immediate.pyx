@@ -3,7 +3,10 @@ from hal.core.blocks cimport draft_copy_blocks
 from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.immediate cimport run_now
+from hal.core.tiny cimport copied_tiny, copied_tiny_blocks, filled_tiny
 from hal.core.transfers cimport draft_copy, draft_fill
+
+cdef object ZERO = 0
 
 
 def fill(dst, pattern, offset=0, length=None):
@@ -13,6 +16,8 @@ def fill(dst, pattern, offset=0, length=None):
     memory it is bytes of any length, a NumPy scalar, or an int from 0 to 255.
     """
     cdef Draft draft
+    if offset is ZERO and length is None and filled_tiny(dst, pattern):
+        return
     open_draft(&draft)
     try:
         draft_fill(&draft, dst, pattern, offset, length)
@@ -28,6 +33,8 @@ def copy(dst, src, dst_offset=0, src_offset=0, length=None):
     array stands for its items in C order. Offsets and `length` count bytes.
     """
     cdef Draft draft
+    if dst_offset is ZERO and src_offset is ZERO and length is None and copied_tiny(dst, src):
+        return
     open_draft(&draft)
     try:
         draft_copy(&draft, dst, src, dst_offset, src_offset, length)
@@ -44,6 +51,9 @@ def copy_blocks(dst, src, dst_index=None, src_index=None, block_size=None, axis=
     left out, and of repeated destinations the last wins. A bad index writes nothing.
     """
     cdef Draft draft
+    if (block_size is None and axis is ZERO and skip is None
+            and copied_tiny_blocks(dst, src, dst_index, src_index)):
+        return
     open_draft(&draft)
     try:
         draft_copy_blocks(&draft, dst, src, dst_index, src_index, block_size, axis, skip)

@@ -63,7 +63,7 @@ cdef object choose_dtype(int code, int bits, int lanes, const char* name):
 
 
 cdef str stood_in_for(cnp.dtype dtype):
-    return stand_ins.get(dtype) if dtype.type_num == cnp.NPY_VOID else None
+    return stand_ins.get(dtype) if stand_ins and dtype.type_num == cnp.NPY_VOID else None
 
 
 cdef int require_host(int device_type, const char* name) except -1:

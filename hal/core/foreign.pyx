@@ -75,6 +75,7 @@ cdef class Torch:
     cdef object storage_size
 
 
+cdef dict loaded_modules = sys.modules
 cdef Torch torch = Torch.__new__(Torch)
 
 
@@ -82,7 +83,9 @@ cdef bint is_tensor(object operand) except -1:
     with cython.critical_section(torch):
         tensor_class = torch.tensor_class
     if tensor_class is None:
-        module = sys.modules.get("torch")
+        module = loaded_modules.get("torch")
+        if module is None:
+            return False
         tensor_class = getattr(module, "Tensor", None)
         storage_class = getattr(module, "UntypedStorage", None)
         if not isinstance(tensor_class, type) or storage_class is None:  # perhaps mid-import
@@ -179,7 +182,7 @@ cdef cnp.ndarray adopt_dlpack(object operand, const char* name):
 cdef object adopt(object operand, const char* name):
     cdef cnp.ndarray array
     if cnp.PyArray_Check(operand):
-        if "numpy.ma" in sys.modules and isinstance(operand, np.ma.MaskedArray):
+        if "numpy.ma" in loaded_modules and isinstance(operand, np.ma.MaskedArray):
             raise TypeError(f"{name.decode()} is a masked array, whose mask would be lost: "
                             "pass its .data or .filled()")
         return np.asarray(operand)
