@@ -7,19 +7,21 @@ takes many. Results are kept by a digest of all that they depend on, in FOLDER o
 between builds, in $HAL_TRANSLATION_CACHE.
 """
 
+import functools
 import hashlib
 import os
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import Cython
-from Cython.Build.Dependencies import DependencyTree
 from Cython.Compiler import Main, Options
 
 ROOT = Path(__file__).resolve().parents[1]
 IMPORTER = "hal._extensions"  # Python loads this module, and it loads the others
+CIMPORT = re.compile(r"^ *(?:from (\S+) )?cimport (\([^)]*\)|.*)", re.MULTILINE)
 DIRECTIVES = {
     "allow_none_for_extension_args": False,
     "auto_pickle": False,
@@ -47,10 +49,27 @@ def make_options(**settings: object) -> Options.CompilationOptions:
     )
 
 
-def digest(source: str, tree: DependencyTree) -> str:
-    inputs = [path for path in tree.all_dependencies(source) if path.endswith((".pyx", ".pxd"))]
-    texts = sorted(Path(path).read_bytes() for path in [__file__, *inputs])
-    return hashlib.sha256(repr((Cython.__version__, source, texts)).encode()).hexdigest()
+@functools.cache
+def cimported(path: str, context: Main.Context) -> set[str]:
+    """Return the .pxd files that a file names.
+
+    Cython's own DependencyTree misses the module in `from package cimport module`.
+    """
+    names = set()
+    for package, listed in CIMPORT.findall(Path(path).read_text(encoding="utf-8")):
+        words = re.findall(r"[\w.]+", listed)
+        names |= {package, *(f"{package}.{word}" for word in words)} if package else {*words}
+    return {found for name in names if (found := context.find_pxd_file(name))}
+
+
+def digest(source: str, context: Main.Context) -> str:
+    name = module_name(source)
+    inputs = {source, context.find_pxd_file(name) or source}
+    while more := {found for path in inputs for found in cimported(path, context)} - inputs:
+        inputs |= more
+    texts = sorted({Path(path).read_bytes() for path in inputs})
+    settings = Cython.__version__, DIRECTIVES, initializer(name)
+    return hashlib.sha256(repr((settings, texts)).encode()).hexdigest()
 
 
 def translate(source: str, target: Path) -> bool:
@@ -91,8 +110,8 @@ def main() -> None:
     cache.mkdir(parents=True, exist_ok=True)
     os.chdir(ROOT)  # so that the C names its sources by relative paths
     sources = [str(path.relative_to(ROOT)) for path in paths]
-    tree = DependencyTree(Main.Context.from_options(make_options()), quiet=True)
-    cached = {source: cache / f"{digest(source, tree)}.c" for source in sources}
+    context = Main.Context.from_options(make_options())
+    cached = {source: cache / f"{digest(source, context)}.c" for source in sources}
 
     if missing := {source: path for source, path in cached.items() if not path.exists()}:
         with ProcessPoolExecutor(min(len(missing), len(os.sched_getaffinity(0)))) as pool:
