@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, settings
 import hal
 from hal.runtime.tuning import set_share_cost
 
+VALIDATION_LOG = os.environ.get("HAL_VULKAN_VALIDATION")
+
 # `pytest --hypothesis-profile=thorough` searches further, from a new seed each time.
 settings.register_profile(
     "seeded",
@@ -38,6 +40,15 @@ def private_disk_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HAL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=bool(VALIDATION_LOG))
+def no_vulkan_validation_message():
+    """Fail a test during which Vulkan's validation layer has something to say."""
+    with open(VALIDATION_LOG, "a+", errors="replace") as log:
+        yield
+        messages = log.read()
+    assert not messages, messages
 
 
 @pytest.fixture
