@@ -35,6 +35,7 @@ from hal.core.mapping import Mapping
 from hal.core.memory import BufferView
 from hal.core.queue import Queue
 from hal.core.semaphore import Semaphore, Timepoint
+from hal.core.statistics import AllocatorStatistics, Profile
 from hal.core.wait_lists import wait_all, wait_any
 from hal.discovery import device, devices
 from hal.host import thread_limits as _thread_limits  # noqa: F401
@@ -46,3 +47,67 @@ from hal.joins import concatenate, stack
 from hal.kernels import get_include
 from hal.kernels.functions import atomic_add, elementwise, kernel
 from hal.tracing import trace
+
+__all__ = [
+    "AccessScope",
+    "Allocator",
+    "AllocatorStatistics",
+    "Buffer",
+    "BufferUsage",
+    "BufferView",
+    "CommandBuffer",
+    "CommandBufferMode",
+    "CommandCategory",
+    "CommandEvent",
+    "Device",
+    "Event",
+    "EventStatus",
+    "Executable",
+    "ExecutionError",
+    "ExecutionStage",
+    "FailedPreconditionError",
+    "HalError",
+    "HostAllocator",
+    "HostBuffer",
+    "HostDevice",
+    "In",
+    "InOut",
+    "InvalidArgumentError",
+    "Kernel",
+    "Mapping",
+    "MappingMode",
+    "MemoryAccess",
+    "MemoryType",
+    "Out",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "Profile",
+    "Queue",
+    "QueueMode",
+    "ResourceExhaustedError",
+    "Semaphore",
+    "Timepoint",
+    "UserEvent",
+    "apply",
+    "atomic_add",
+    "clone",
+    "concatenate",
+    "copy",
+    "copy_blocks",
+    "device",
+    "devices",
+    "dispatch",
+    "elementwise",
+    "empty",
+    "fill",
+    "full",
+    "get_include",
+    "get_num_threads",
+    "kernel",
+    "set_num_threads",
+    "stack",
+    "trace",
+    "wait_all",
+    "wait_any",
+    "zeros",
+]

@@ -1,23 +1,40 @@
-from collections.abc import Sequence
-from typing import Any, Literal, SupportsIndex, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
-_Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+from hal._types import Operand, Shape
+
 _Order: TypeAlias = Literal["C", "F"]
 
 def empty(
-    shape: _Shape, dtype: DTypeLike | None = None, order: _Order = "C", *, shared: bool = False
-) -> NDArray[Any]: ...
+    shape: Shape, dtype: DTypeLike | None = None, order: _Order = "C", *, shared: bool = False
+) -> NDArray[Any]:
+    """Return an array that may hold old bytes, as np.empty does, on warm and aligned memory.
+
+    With `shared`, the array and its views reach other processes through multiprocessing
+    without a copy.
+    """
+
 def zeros(
-    shape: _Shape, dtype: DTypeLike | None = None, order: _Order = "C", *, shared: bool = False
-) -> NDArray[Any]: ...
+    shape: Shape, dtype: DTypeLike | None = None, order: _Order = "C", *, shared: bool = False
+) -> NDArray[Any]:
+    """Return an array of zeros, as np.zeros does. See `empty`."""
+
 def full(
-    shape: _Shape,
+    shape: Shape,
     fill_value: object,
     dtype: DTypeLike | None = None,
     order: _Order = "C",
     *,
     shared: bool = False,
-) -> NDArray[Any]: ...
-def clone(src: object, order: _Order = "C", *, shared: bool = False) -> NDArray[Any]: ...
+) -> NDArray[Any]:
+    """Return an array filled as `array[...] = fill_value` would fill it. See `empty`.
+
+    Without `dtype` it has that of the value.
+    """
+
+def clone(src: Operand, order: _Order = "C", *, shared: bool = False) -> NDArray[Any]:
+    """Return a contiguous copy of any operand as an ndarray. See `empty`.
+
+    Untyped memory, such as a Buffer or bytes, gives one axis of uint8.
+    """

@@ -8,11 +8,21 @@ _Out = TypeVar("_Out")
 @overload
 def stack(
     arrays: Iterable[object], axis: SupportsIndex = 0, out: None = None, *, shared: bool = False
-) -> NDArray[Any]: ...
+) -> NDArray[Any]:
+    """Join arrays of one shape along a new axis, as np.stack does.
+
+    Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
+    """
+
 @overload
 def stack(
     arrays: Iterable[object], axis: SupportsIndex = 0, out: _Out = ..., *, shared: bool = False
-) -> _Out: ...
+) -> _Out:
+    """Join arrays of one shape along a new axis, as np.stack does.
+
+    Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
+    """
+
 @overload
 def concatenate(
     arrays: Iterable[object],
@@ -20,7 +30,12 @@ def concatenate(
     out: None = None,
     *,
     shared: bool = False,
-) -> NDArray[Any]: ...
+) -> NDArray[Any]:
+    """Join arrays along an axis that they have, or flat if that is None, as np.concatenate does.
+
+    Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
+    """
+
 @overload
 def concatenate(
     arrays: Iterable[object],
@@ -28,4 +43,8 @@ def concatenate(
     out: _Out = ...,
     *,
     shared: bool = False,
-) -> _Out: ...
+) -> _Out:
+    """Join arrays along an axis that they have, or flat if that is None, as np.concatenate does.
+
+    Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
+    """

@@ -46,7 +46,9 @@ class Declarations:
         if alias := self.alias_of(name):
             self.aliases[name] = alias
         elif name in self.registry.structs and name not in self.structs:
-            lines = [f"    {self.declare(member)}" for member in self.registry.structs[name].members]
+            lines = [
+                f"    {self.declare(member)}" for member in self.registry.structs[name].members
+            ]
             self.structs[name] = "\n".join([f"cdef struct {name}:", *lines])
 
     def type_of(self, item):

@@ -1,11 +1,15 @@
 """The README's and the manual's snippets run, the examples run, and the reference is current."""
 
+import inspect
 import re
 import runpy
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+import hal
 
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -40,6 +44,30 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_is_current():
-    reference = runpy.run_path(ROOT / "scripts/reference.py")["render"]()
-    assert (ROOT / "docs/api.md").read_text() == reference, "run scripts/reference.py"
+@pytest.fixture(scope="module")
+def reference():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/reference.py")))
+
+
+def test_the_reference_and_the_stubs_have_the_current_docstrings(reference):
+    assert (ROOT / "docs/api.md").read_text() == reference.render(), "run scripts/reference.py"
+    stubs = reference.public_stubs()
+    stale = [node.name for stub in stubs for node, _ in reference.stale_definitions(stub)]
+    assert stale == [], "run scripts/reference.py"
+
+
+def test_the_stubs_have_every_public_method_and_attribute(reference):
+    stubbed = [
+        value
+        for stub in reference.public_stubs()
+        for _, value in reference.public_definitions(stub)
+    ]
+    assert hal.Queue in stubbed
+    missing = [
+        f"{kind.__name__}.{name}"
+        for kind in filter(inspect.isclass, stubbed)
+        for name in dir(kind)
+        if not name.startswith("_")
+        and not any(getattr(base, name, None) in stubbed for base in kind.mro())
+    ]
+    assert missing == []

@@ -38,6 +38,15 @@ cdef class Allocator:
         read_request(self, &request, memory_type, usage, access)
         return finish(self, self.wrap_object(obj, &request), &request)
 
+    @property
+    def statistics(self):
+        """An `AllocatorStatistics`: the bytes in use, and those kept idle for reuse."""
+        raise NotImplementedError
+
+    def trim(self):
+        """Give idle memory back now."""
+        raise NotImplementedError
+
     cdef Buffer new_buffer(self, const Request* request):
         raise NotImplementedError
 

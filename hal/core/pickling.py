@@ -33,7 +33,7 @@ def flags_of(buffer: Buffer) -> Flags:
     return int(buffer.memory_type), int(buffer.usage), int(buffer.allowed_access)
 
 
-def wrap_received(data: object, flags: Flags) -> Buffer:
+def wrap_received(data: Any, flags: Flags) -> Buffer:
     """Return a host buffer on `data`, with the flags that its sender's had."""
     memory_type, usage, access = flags
     allocator = _homes[0]().allocator

@@ -3,8 +3,6 @@ from typing import final
 from hal.core.buffer import Buffer
 
 @final
-class Ledger: ...
-
-@final
 class HostBuffer(Buffer):
+    """A buffer in host memory. Get one from `hal.device().allocator`."""
     def __sizeof__(self) -> int: ...

@@ -58,7 +58,7 @@ class Compiled:
         from numba import cloudpickle
 
         parts = (type(self), self.function, self.options, *self._declared)
-        return _unpickle, (cloudpickle.dumps(parts),)  # type: ignore[no-untyped-call]
+        return _unpickle, (cloudpickle.dumps(parts),)
 
     def _build(self, kind: str, *request: object) -> Code:
         from hal.kernels.jit.build import build

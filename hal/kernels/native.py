@@ -107,7 +107,7 @@ def _open_library(code: bytes) -> ctypes.CDLL:
 
 def _address_of(pointer: Any) -> int:
     package = type(pointer).__module__.partition(".")[0]
-    if isinstance(pointer, ctypes._CFuncPtr):
+    if isinstance(pointer, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return ctypes.cast(pointer, ctypes.c_void_p).value or 0
     if package == "numba" and hasattr(pointer, "address"):
         return int(pointer.address)

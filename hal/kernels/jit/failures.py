@@ -25,7 +25,7 @@ _BAD_INDEX, _OTHER = b"I", b"E"
 _ROOM_FOR_ITEM = 70
 
 
-def _describe(raised: object) -> bytes:
+def _describe(raised: Any) -> bytes:
     match raised:
         case (type() as kind, arguments, place) if issubclass(kind, BaseException):
             known = [str(each) for each in arguments or () if not isinstance(each, llvm.Value)]

@@ -93,8 +93,8 @@ class Fingerprint:
             self._add_function(value.py_func)
         elif kind.__module__.startswith("numba.core.types"):
             self._write(str(value))
-        elif kind is np.ufunc and getattr(np, value.__name__, None) is value:
-            self._write(value.__name__)
+        elif kind is np.ufunc and getattr(np, name := value.__name__, None) is value:
+            self._write(name)
         elif _package(getattr(value, "__module__", None)) in _TOOLCHAIN and self._is_named(value):
             self._write(value.__module__, value.__name__)
         else:

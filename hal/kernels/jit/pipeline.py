@@ -62,7 +62,7 @@ class WeakNumbers(FunctionPass):
 
     def _prepare(self, statement: Any, block: Any) -> Iterator[Any]:
         """Yield what must come before a statement, and point the statement at it."""
-        expression = statement.value if isinstance(statement, ir.Assign) else None
+        expression: Any = statement.value if isinstance(statement, ir.Assign) else None
         kind = getattr(expression, "op", None)
         if kind in ("binop", "inplace_binop") and expression.fn not in _NOT_WEAKENED:
             operands = [expression.lhs, expression.rhs]
@@ -156,7 +156,7 @@ class Pipeline(CompilerBase):
 
     def define_pipelines(self) -> list[Any]:
         manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes = []
+        passes: list[tuple[type, str]] = []
         for step, description in manager.passes:
             if step is NopythonTypeInference:
                 passes.append((WeakNumbers, "keep Python numbers weak"))

@@ -131,7 +131,8 @@ class Analysis:
                 argument = self._array(source.value)
                 axes = range(self._types[source.value.name].ndim)
                 extents: list[Term] = [("extent", argument, axis) for axis in axes]
-                return reduce(lambda size, extent: ("mul", size, extent), extents, ("constant", 1))
+                one: Term = ("constant", 1)
+                return reduce(lambda size, extent: ("mul", size, extent), extents, one)
             case "static_getitem" if isinstance(source.index, int):
                 shape = self._expression(source.value, "getattr", "exhaust_iter")
                 if shape.op == "exhaust_iter":
