@@ -19,6 +19,8 @@ cdef class Batch(Payload):
     cdef Command lone  # with a detail of its own
     cdef list parts  # the Program or Bound of each pass; None for a lone command
     cdef list kept
+    cdef object first_kept  # these two spare most lone commands the list
+    cdef object last_kept
     cdef bytes label
 
     cdef void open(self, Run* run) noexcept

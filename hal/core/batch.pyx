@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
 
 from hal.core.bindings cimport bind, Bound
-from hal.core.command cimport Access, is_transfer, name_of
+from hal.core.command cimport Access, is_transfer, list_accesses, name_of
 from hal.core.draft cimport kept_by
 from hal.core.footprint cimport Footprint, footprint_of, footprint_of_accesses, union_of
 from hal.core.mapping cimport scoped_ranges
@@ -21,6 +21,7 @@ from hal.core.errors import FailedPreconditionError, InvalidArgumentError, OutOf
 
 
 @cython.final
+@cython.no_gc
 cdef class Batch(Payload):
     """What one run or submission executes."""
 
@@ -41,6 +42,11 @@ cdef class Batch(Payload):
         if self.parts is None:
             return name_of(&self.lone).decode(errors="replace")
         return f"{sum([self.passes[index].count for index in range(self.pass_count)])} commands"
+
+    cdef int outline(self, Access* ranges) except -1:
+        if self.parts is None:
+            return list_accesses(&self.lone, ranges)
+        return Payload.outline(self, ranges)
 
     cdef Footprint footprint(self):
         with cython.critical_section(self):
@@ -135,6 +141,10 @@ cdef Batch batch_of_draft(Backend device, Draft* draft):
     batch.only = Pass(&batch.lone, 1, NULL, NULL, 0, NULL)
     batch.passes, batch.pass_count, batch.total = &batch.only, 1, 1
     batch.cost = draft.command.length if is_transfer(&draft.command) else INT64_MAX
+    if device.is_host and 1 <= draft.kept_count <= 2:
+        batch.first_kept = hold(<object>draft.kept[0])
+        batch.last_kept = hold(<object>draft.kept[draft.kept_count - 1])
+        return batch
     batch.kept = [hold(operand) for operand in kept_by(draft)]
     if not device.is_host:
         batch.label = <bytes>name_of(&batch.lone)  # such a device traces no single commands

@@ -4,7 +4,7 @@ from hal.core.run cimport FaultKind
 
 
 # All but collect need the line's lock.
-cdef void fail_as_root(Node* node, Agenda* agenda) noexcept nogil  # its run holds the fault
+cdef void fail_as_root(Node* node, Agenda* agenda) noexcept nogil
 cdef void fail_because(Node* node, FaultKind kind, const char* why, Agenda* agenda) noexcept nogil
 cdef void fail_after(Node* node, Node* failure, Agenda* agenda) noexcept nogil  # a wait failed
 # Fails the node if `failure`, or any if that is NULL, came before it in its line and had not been

@@ -1,9 +1,7 @@
 """How a failure spreads from node to node, and how collecting it stops that."""
 from libc.stdint cimport int64_t
-from libc.stdio cimport snprintf
 
 from hal.core.graph cimport epoch, hold_node, USER_SIGNAL
-from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.sync cimport add_seq, load_seq, replace_seq, store_seq
 
 
@@ -34,9 +32,7 @@ cdef void fail_as_root(Node* node, Agenda* agenda) noexcept nogil:
 
 
 cdef void fail_because(Node* node, FaultKind kind, const char* why, Agenda* agenda) noexcept nogil:
-    node.run.fault.kind = kind
-    node.run.fault.command = NULL
-    snprintf(node.run.fault.message, MESSAGE_SIZE, "%s", why)
+    node.fault_kind, node.why = kind, why
     fail_as_root(node, agenda)
 
 

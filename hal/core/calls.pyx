@@ -11,6 +11,7 @@ from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
 
 
 @cython.final
+@cython.no_gc
 cdef class Call(Payload):
     """A function, its arguments, and the context variables of the thread that queued it."""
 

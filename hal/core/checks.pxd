@@ -6,6 +6,9 @@ cdef extern from "Python.h":
     bint PyLong_CheckExact(object)
     long long PyLong_AsLongLongAndOverflow(object, int* overflow)
 
+cdef extern from "python_state.h":
+    int64_t small_integer "hal_small_integer"(object)  # of an exact int; negative unless it is small
+
 cdef enum:
     WHOLE = -2  # a length of None
 
@@ -27,13 +30,8 @@ cdef str to_label(object label)
 
 cdef inline int64_t to_size(object value, const char* name) except -1:
     """Return any integer that is not negative and fits 64 bits."""
-    cdef int overflow
-    cdef int64_t size
-    if PyLong_CheckExact(value):
-        size = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if size >= 0:
-            return size
-    return convert_size(value, name)
+    cdef int64_t size = small_integer(value) if PyLong_CheckExact(value) else -1
+    return size if size >= 0 else convert_size(value, name)
 
 
 cdef inline int64_t to_length(object value, const char* name) except -1:

@@ -30,11 +30,13 @@ cdef int to_axis(object axis, int ndim) except -1:
 
 
 cdef int64_t convert_size(object value, const char* name) except -1:
+    cdef int overflow
     number = to_integer(value, name)
-    if not 0 <= number <= INT64_MAX:
+    cdef int64_t size = PyLong_AsLongLongAndOverflow(number, &overflow)
+    if size < 0:
         shown = number if number.bit_length() < 256 else f"a {number.bit_length()}-bit number"
         raise OutOfRangeError(f"{name.decode()} is {shown}, but must be from 0 to 2**63 - 1")
-    return number
+    return size
 
 
 cdef int refuse_range(const char* name, int64_t value, int64_t limit) except -1:

@@ -9,7 +9,7 @@ from hal.core.ledger cimport Handle, Ledger, ledgers
 from hal.core.outlook cimport blocked_calls, Outlook
 from hal.core.reports cimport leave_telling_to_parent, tell_all_untold, tell_if_untold
 from hal.core.retirement cimport retire_all
-from hal.core.run cimport CANCELLED, open_run
+from hal.core.run cimport CANCELLED
 from hal.core.schedule cimport advance, cancel, carry_out
 from hal.core.waiting cimport current_call, set_current_call, wait_for_node
 from hal.native.sync cimport now, store_seq
@@ -103,7 +103,6 @@ def fail_inherited_work():
         node = (<Handle>handle).node
         node.listeners = NULL  # the parent calls them
         if not node.failed and node.phase != FINISHED:
-            open_run(&node.run, NULL, 0, 0)  # a thread that is gone may have been writing to it
             store_seq(&node.was_told, 1)
             fail_because(node, CANCELLED, "it was pending when the process forked", &agenda)
         node.poisons = False

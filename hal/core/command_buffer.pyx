@@ -298,11 +298,15 @@ cdef str state_of(Program program):
     return "initial" if program is None else "ready" if program.sealed else "recording"
 
 
+cdef int refuse_to_record(Program program) except -1:
+    raise FailedPreconditionError(
+        f"the command buffer is {state_of(program)}, not recording: call begin(), or use `with`")
+
+
 cdef inline Program recording(CommandBuffer commands):
     cdef Program program = current_program(commands)
     if program is None or program.sealed:
-        raise FailedPreconditionError(
-            f"the command buffer is {state_of(program)}, not recording: call begin(), or use `with`")
+        refuse_to_record(program)
     return program
 
 
@@ -316,12 +320,14 @@ cdef Program ready(CommandBuffer commands):
     return program
 
 
+cdef int refuse_category(CommandBuffer commands, int category) except -1:
+    raise FailedPreconditionError(f"this is a {CommandCategory(category).name} command, but the "
+                                  f"command buffer's categories are {commands.categories.name}")
+
+
 cdef inline int require_category(CommandBuffer commands, const Command* command) except -1:
     cdef int category = TRANSFERS if is_transfer(command) else KERNELS
-    if not commands.category_bits & category:
-        raise FailedPreconditionError(f"this is a {CommandCategory(category).name} command, but the "
-                                      f"command buffer's categories are {commands.categories.name}")
-    return 0
+    return 0 if commands.category_bits & category else refuse_category(commands, category)
 
 
 cdef inline int record(CommandBuffer commands, Program program, Draft* draft) except -1:

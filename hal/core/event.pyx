@@ -1,7 +1,6 @@
 """Event: the progress and outcome of one submission."""
 cimport cython
 from libc.stdint cimport INT64_MAX
-from libc.string cimport strcpy
 
 from hal.core.checks cimport to_deadline
 from hal.core.graph cimport (
@@ -107,8 +106,8 @@ cdef class UserEvent(Event):
 
     def __dealloc__(self):
         if self.node != NULL and not is_settled(self.node):
-            self.node.run.fault.kind = NEVER_SIGNALLED
-            strcpy(self.node.run.fault.message, "it waits for a user event that was dropped")
+            self.node.fault_kind = NEVER_SIGNALLED
+            self.node.why = "it waits for a user event that was dropped"
             finish(self.node, True)
 
     def complete(self):

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.backend cimport Execute
 from hal.core.intervals cimport Interval, Intervals
-from hal.core.run cimport Run
+from hal.core.run cimport FaultKind, Pass, Run
 from hal.native.sync cimport add_seq, Atomic, load_seq
 from hal.runtime.lock cimport Lock
 from hal.runtime.pool cimport Pool, Task
@@ -62,6 +62,7 @@ cdef struct Edge:
 cdef struct Signal:
     Timeline* timeline  # counted as a signaller until the node settles
     Name point
+    int64_t overtaken_by  # the timeline's value, if the signal came too late to raise it
 
 
 # A Python function to call once a node has settled.
@@ -103,11 +104,22 @@ cdef struct Node:
     PyObject* payload  # owned until it is retired
     int64_t times[4]
 
+    # Its commands, which the payload owns.
+    const Pass* passes
+    int64_t pass_count
+    int64_t total
+    const char* label
+    int64_t cost  # 0 unless it is known
+    Node* companion  # owned: a tiny node that the same task runs next
+    Run* run  # owned: kept only if the run failed or has remarks
+
     # A failure is the first node of a line that it reached. Other nodes blame that one; it blames
     # the failure of another line, or nothing if it is the root. None of this changes once set.
     bint failed
     bint is_failure
     bint poisons  # later work of an ordered line fails until it is collected
+    FaultKind fault_kind  # of a root that failed outside a run, as is the next
+    const char* why  # static text
     Node* blame  # owned
     Node* root
     Node* next_failure
@@ -115,7 +127,6 @@ cdef struct Node:
     Atomic needs_telling  # of a root: it has cost some work, and nobody has been told
     Atomic was_told
     Atomic has_report  # of a root: Python holds its exception, and must be told when it goes
-    Run run
 
 
 cdef struct Line:

@@ -2,7 +2,6 @@
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from hal.core.run cimport open_run
 from hal.native.sync cimport (
     LineGap, lowest_bit, pthread_atfork, replace_seq, store_relaxed, swap_seq, wake,
 )
@@ -85,7 +84,6 @@ cdef Node* new_node(Line* line, Work work, int64_t edge_count, int64_t signal_co
     node.waiting = 1 + edge_count
     node.edges, node.edge_count = <Edge*>(node + 1), edge_count
     node.signals, node.signal_count = <Signal*>(node.edges + edge_count), signal_count
-    open_run(&node.run, NULL, 0, 0)
     return node
 
 
@@ -98,6 +96,7 @@ cdef void release_node(Node* node) noexcept nogil:
             return
         blamed = node.blame
         release_line(node.line)
+        free(node.run)
         free(node.implicit_edges)
         free(node.intervals)
         free(node)

@@ -13,11 +13,6 @@ from hal.runtime.lock cimport lock, unlock
 from hal.runtime.tuning cimport POLL_NANOSECONDS
 
 
-cdef Footprint footprint_of(Handle handle):
-    cdef Payload payload = handle.payload()
-    return None if payload is None else payload.footprint()
-
-
 cdef int64_t index_new_work(Ledger ledger) except -1:
     """Index what was queued since the last time, so that only those who ask pay for it."""
     cdef Line* line = ledger.line
@@ -28,7 +23,7 @@ cdef int64_t index_new_work(Ledger ledger) except -1:
     cdef int64_t through = line.indexed_through
     unlock(lock_of(line))
     for handle in ledger.unsettled(through):
-        intervals = new_intervals(footprint_of(handle), handle.node, &count)
+        intervals = new_intervals(handle.payload(), handle.node, &count)
         through = handle.node.sequence
         lock(lock_of(line))
         if through > line.indexed_through:
@@ -61,7 +56,8 @@ cdef bint has_run(Node* node) noexcept:
 
 
 cdef bint conflicts(Handle handle, const Access* accesses, int64_t count) except -1:
-    cdef Footprint footprint = footprint_of(handle)
+    cdef Payload payload = handle.payload()
+    cdef Footprint footprint = None if payload is None else payload.footprint()
     cdef int64_t index
     for index in range(0 if footprint is None else count):
         if footprint.conflicts_with(accesses + index):

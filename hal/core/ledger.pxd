@@ -1,7 +1,6 @@
 cimport cython
 
 from hal.core.backend cimport Backend
-from hal.core.footprint cimport Footprint
 from hal.core.graph cimport Line, Node
 from hal.core.intervals cimport Interval
 from hal.core.payload cimport Payload
@@ -36,5 +35,5 @@ cdef Handle handle_of(Node* node)  # takes over a reference
 cdef int list_ledger(Ledger ledger) except -1
 cdef int orphan_ledger(Ledger ledger) except -1  # it will get no more work
 cdef int unlist_idle_orphans() except -1
-# Returns entries that cover a footprint with few ranges, for a node to own; NULL if it is empty.
-cdef Interval* new_intervals(Footprint footprint, Node* node, int* count) except? NULL
+# Returns entries that outline a payload's bytes, for a node to own; NULL if there are none.
+cdef Interval* new_intervals(Payload payload, Node* node, int* count) except? NULL

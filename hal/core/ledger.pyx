@@ -4,18 +4,13 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport free
 
 from hal.core.agenda cimport Agenda, empty_agenda
-from hal.core.command cimport Access
+from hal.core.command cimport Access, MOST_REGIONS
 from hal.core.graph cimport (
     allocate_zeroed, hold_node, lock_of, release_line, release_node, SETTLED,
 )
 from hal.core.schedule cimport carry_out, tidy
 from hal.native.sync cimport load_seq
 from hal.runtime.lock cimport lock, unlock
-
-cdef enum:
-    # The reads, and the writes, of one submission are tracked as at most this many ranges. More
-    # would find more overlap between scattered submissions, and make each dearer to submit.
-    MOST_RANGES = 32
 
 ledgers = {}
 cdef set orphans = set()
@@ -158,23 +153,15 @@ cdef int unlist_idle_orphans() except -1:
     return 0
 
 
-cdef int cover_ranges(Interval* intervals, const Access* ranges, int64_t count,
-                      Node* node) noexcept:
-    cdef int index, kept = min(count, <int64_t>MOST_RANGES)
-    for index in range(kept):
-        intervals[index].owner = node
-        intervals[index].access = ranges[count * index // kept]
-        intervals[index].access.end = ranges[count * (index + 1) // kept - 1].end
-    return kept
-
-
-cdef Interval* new_intervals(Footprint footprint, Node* node, int* count) except? NULL:
+cdef Interval* new_intervals(Payload payload, Node* node, int* count) except? NULL:
+    cdef Access ranges[MOST_REGIONS]
+    cdef int index
     count[0] = 0
-    if footprint is None or footprint.count == 0:
+    cdef int found = 0 if payload is None else payload.outline(ranges)
+    if found == 0:
         return NULL
-    cdef Interval* intervals = <Interval*>allocate_zeroed(
-        min(footprint.count, <int64_t>(2 * MOST_RANGES)) * sizeof(Interval))
-    count[0] = cover_ranges(intervals, footprint.accesses, footprint.write_count, node)
-    count[0] += cover_ranges(intervals + count[0], footprint.accesses + footprint.write_count,
-                             footprint.count - footprint.write_count, node)
+    cdef Interval* intervals = <Interval*>allocate_zeroed(found * sizeof(Interval))
+    for index in range(found):
+        intervals[index].owner, intervals[index].access = node, ranges[index]
+    count[0] = found
     return intervals

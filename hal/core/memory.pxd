@@ -1,7 +1,7 @@
 # The kinds of operand that hal defines, as far as validation needs to know them.
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t
 
 
@@ -40,6 +40,7 @@ cdef class BufferView:
 
 
 # Owns memory that its exporter can take away regardless; check() raises once it has.
+# Its subclasses are final.
 cdef class Revocable:
     cdef int check(self) except -1
 
@@ -54,18 +55,22 @@ cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1
 cdef object hold(object operand)
 
 
+cdef inline bint is_revocable(PyObject* owner) noexcept:
+    return Py_TYPE(<object>owner).tp_base == <PyTypeObject*>Revocable
+
+
 cdef inline PyObject* owner_of(object operand) noexcept:
     """Return, borrowed, the last object in the chain of views behind an operand."""
     cdef PyObject* owner = <PyObject*>operand
     cdef PyObject* base
     while True:
-        if cnp.PyArray_Check(<object>owner):
-            base = cnp.PyArray_BASE(<cnp.ndarray>owner)
-            if base == NULL or cnp.PyArray_CHKFLAGS(<cnp.ndarray>owner, cnp.NPY_ARRAY_OWNDATA):
-                return owner
-        elif isinstance(<object>owner, Memory):
+        if not cnp.PyArray_CheckExact(<object>owner) and isinstance(<object>owner, Memory):
             base = <PyObject*>(<Memory>owner).owner
             if base == <PyObject*>None:
+                return owner
+        elif cnp.PyArray_Check(<object>owner):
+            base = cnp.PyArray_BASE(<cnp.ndarray>owner)
+            if base == NULL or cnp.PyArray_CHKFLAGS(<cnp.ndarray>owner, cnp.NPY_ARRAY_OWNDATA):
                 return owner
         elif isinstance(<object>owner, BufferView):
             base = <PyObject*>(<BufferView>owner).source

@@ -185,5 +185,7 @@ cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1:
 
 cdef object hold(object operand):
     owner = <object>owner_of(operand)
+    if cnp.PyArray_CheckExact(owner):
+        return owner
     # np.ndarray(buffer=...) and np.memmap hold these, but no export that would stop a resize.
     return memoryview(owner) if isinstance(owner, (bytearray, mmap)) else owner

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from hal.core.bits cimport WRITE
 from hal.core.command cimport Region
 from hal.core.draft cimport Draft, keep
-from hal.core.memory cimport Memory, Revocable
+from hal.core.memory cimport is_revocable, Memory, Revocable
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -52,7 +52,7 @@ cdef int share_bytes(object first, object second) except -1
 cdef inline int check_memory(Memory memory, const char* name, int access, int usage) except -1:
     if access & ~memory.access_bits or not usage & memory.usage_bits:
         return refuse_memory(memory, name, access, usage)
-    if memory.owner is not None and isinstance(memory.owner, Revocable):
+    if is_revocable(<PyObject*>memory.owner):
         return (<Revocable>memory.owner).check()
     return 0
 

@@ -1,3 +1,4 @@
+from hal.core.command cimport Access
 from hal.core.footprint cimport Footprint
 
 
@@ -6,6 +7,8 @@ cdef class Payload:
     cdef Footprint known_footprint
 
     cdef Footprint footprint(self)  # None if it touches no bytes that hal knows of
+    # Stores at most MOST_REGIONS ranges that cover the footprint, and counts them.
+    cdef int outline(self, Access* ranges) except -1
     cdef str describe(self)
 
 

@@ -12,7 +12,7 @@ from hal.core.command cimport (
 )
 from hal.core.draft cimport kept_by
 from hal.core.footprint cimport footprint_of
-from hal.core.memory cimport hold, new_view, owner_of, Revocable, size_of, to_dtype
+from hal.core.memory cimport hold, is_revocable, new_view, owner_of, size_of, to_dtype
 from hal.core.plan cimport make_plan
 from hal.native.sync cimport scatter
 from hal.runtime.tuning cimport COMMAND_COST
@@ -66,11 +66,7 @@ cdef class Program:
         cdef PyObject* owner = owner_of(operand)
         cdef PyObject** recent = &self.recently_kept[scatter(<uint64_t>owner) >> 2]
         if recent[0] != owner:
-            key = <object><uint64_t>owner
-            if key not in self.kept:
-                self.kept[key] = hold(operand)
-                if isinstance(<object>owner, Revocable):
-                    self.revocables.append(<object>owner)
+            add_owner(self, <object>owner)
             recent[0] = owner
         return 0
 
@@ -191,6 +187,15 @@ cdef class Program:
             if self.known_footprint is None:
                 self.known_footprint = footprint_of(self.commands, self.count)
             return self.known_footprint
+
+
+cdef int add_owner(Program program, object owner) except -1:
+    key = <object><uint64_t><PyObject*>owner
+    if key not in program.kept:
+        program.kept[key] = hold(owner)
+        if is_revocable(<PyObject*>owner):
+            program.revocables.append(owner)
+    return 0
 
 
 cdef int resize(Program program, int64_t capacity) except -1:

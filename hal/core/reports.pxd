@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 from hal.core.graph cimport Node
 
 
@@ -9,5 +11,6 @@ cdef int tell_if_untold(Node* root) except -1
 cdef int drop_report(Node* root) except -1
 cdef int tell_all_untold() except -1
 cdef int leave_telling_to_parent() except -1
+cdef object signal_error(int64_t value, int64_t current)
 cdef object to_exception(object error)
 cdef int log_error(str message, object error) except -1

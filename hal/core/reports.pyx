@@ -3,12 +3,16 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from hal.core.blame cimport collect
-from hal.core.run cimport describe_fault, execution_error, take_fault
+from hal.core.graph cimport Signal
+from hal.core.run cimport BAD_SIGNAL, describe_fault, execution_error, take_fault
 from hal.native.sync cimport load_seq, store_seq, swap_seq
 
 from importlib import import_module
 from threading import RLock
 from types import TracebackType
+
+from hal.core.errors import InvalidArgumentError
+from hal.core.run import FAULT_ERRORS
 
 
 cdef extern from "frameobject.h":
@@ -60,11 +64,27 @@ cdef int file_report(Node* root, str what, object cause) except -1:
     return 0
 
 
+cdef object error_outside_run(Node* root):
+    cdef Signal* signal = root.signals
+    if root.fault_kind != BAD_SIGNAL:
+        return FAULT_ERRORS[root.fault_kind](root.why.decode())
+    while not signal.overtaken_by:
+        signal += 1
+    return signal_error(signal.point.position, signal.overtaken_by)
+
+
+cdef object signal_error(int64_t value, int64_t current):
+    return InvalidArgumentError(f"a signal of {value} does not rise above the semaphore's {current}")
+
+
 cdef int report_fault(Node* root) except -1:
     if not load_seq(&root.has_report):
         with filing:
             if not load_seq(&root.has_report):
-                file_report(root, describe_fault(&root.run), take_fault(&root.run))
+                if root.why == NULL:
+                    file_report(root, describe_fault(root.run), take_fault(root.run))
+                else:
+                    file_report(root, "queued work", error_outside_run(root))
     return 0
 
 

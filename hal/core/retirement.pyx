@@ -20,7 +20,8 @@ cdef int retire(Node* node) except -1:
     unlock(lock_of(node.line))
     if payload != NULL:
         try:
-            deliver_remarks(&node.run)
+            if node.run != NULL:
+                deliver_remarks(node.run)
         finally:
             Py_XDECREF(payload)
     return 0

@@ -10,15 +10,13 @@ from hal.runtime.interpreter cimport adopt_raised
 from hal.runtime.lock cimport lock, unlock
 
 from hal.core.errors import (
-    ExecutionError, FailedPreconditionError, HalError, InvalidArgumentError, OutOfRangeError,
-    ResourceExhaustedError,
+    ExecutionError, FailedPreconditionError, HalError, OutOfRangeError, ResourceExhaustedError,
 )
 
-cdef dict ERRORS = {
+FAULT_ERRORS = {
     BAD_INDEX: OutOfRangeError,
     OUT_OF_MEMORY: ResourceExhaustedError,
     BAD_NUMBER: FloatingPointError,
-    BAD_SIGNAL: InvalidArgumentError,
     NEVER_SIGNALLED: FailedPreconditionError,
     CANCELLED: FailedPreconditionError,
     FAILED: ExecutionError,
@@ -97,12 +95,12 @@ cdef object take_fault(Run* run):
     raised = adopt_raised(&run.fault.raised)
     if run.fault.kind == NO_FAULT or run.fault.kind == RAISED:
         return raised
-    return ERRORS[run.fault.kind](to_text(run.fault.message))
+    return FAULT_ERRORS[run.fault.kind](to_text(run.fault.message))
 
 
 cdef str describe_fault(Run* run):
     if run.fault.command == NULL:
-        return "queued work"
+        return "the run"
     where = "" if run.label == NULL else f" of {to_text(run.label)!r}"
     return f"command {run.fault.index} ({to_text(name_of(run.fault.command))}){where}"
 

@@ -1,6 +1,6 @@
 """Moves nodes from waiting to settled, on whichever thread made that possible."""
 from libc.stdint cimport int64_t
-from libc.stdio cimport snprintf
+from libc.stdlib cimport malloc
 
 from hal.core.agenda cimport empty_agenda, fire_later
 from hal.core.backend cimport execute_run
@@ -14,13 +14,13 @@ from hal.core.graph cimport (
     USER_SIGNAL, WAITING,
 )
 from hal.core.intervals cimport remove_interval
-from hal.core.run cimport BAD_SIGNAL, has_failed, NEVER_SIGNALLED
+from hal.core.run cimport BAD_SIGNAL, has_failed, NEVER_SIGNALLED, open_run, OUT_OF_MEMORY, Run
 from hal.core.timeline cimport fail_timeline, raise_timeline, release_timeline
-from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.sync cimport add_seq, load_seq, now, store_release, store_seq
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.pool cimport no_helpers, Pool, pool_push
 from hal.runtime.service cimport post
+from hal.runtime.tuning cimport BRIEF_COST
 
 
 cdef inline void stamp(Node* node, int moment) noexcept nogil:
@@ -72,15 +72,13 @@ cdef void follow(Edge* edge, Node* source, Agenda* agenda) noexcept nogil:
 cdef void send_signals(Node* node, Agenda* agenda) noexcept nogil:
     cdef Signal* signal
     cdef int64_t index
-    cdef char why[MESSAGE_SIZE]
     for index in range(node.signal_count):
         signal = node.signals + index
         if node.failed:
             fail_timeline(signal.timeline, failure_of(node), agenda)
         elif not raise_timeline(signal.timeline, signal.point.position, agenda):
-            snprintf(why, MESSAGE_SIZE, "its signal of %lld does not rise above %lld",
-                     <long long>signal.point.position, <long long>load_seq(&signal.timeline.value))
-            fail_because(node, BAD_SIGNAL, why, agenda)
+            signal.overtaken_by = load_seq(&signal.timeline.value)
+            fail_because(node, BAD_SIGNAL, "", agenda)
     if node.signal_count:  # the timelines are released once the lock is
         node.next_signalled, agenda.signalled = agenda.signalled, hold_node(node)
 
@@ -194,6 +192,27 @@ cdef void fire_all(Agenda* agenda) noexcept nogil:
             release_node(node)
 
 
+cdef Node* oldest_first(Node* newest) noexcept nogil:
+    cdef Node* oldest = NULL
+    cdef Node* following
+    while newest != NULL:
+        following = <Node*>newest.task.next
+        newest.task.next, oldest, newest = <Task*>oldest, newest, following
+    return oldest
+
+
+cdef Node* take_companions(Node* node) noexcept nogil:
+    """Let one task run as many tiny nodes as a hand-off is worth. Return the first of the rest."""
+    cdef int64_t cost = node.cost
+    cdef Node* following = <Node*>node.task.next
+    while (cost and following != NULL and following.line == node.line
+           and 0 < following.cost <= BRIEF_COST - cost):
+        cost += following.cost
+        node.companion = following
+        node, following = following, <Node*>following.task.next
+    return following
+
+
 cdef Task* carry_out_but_one(Agenda* agenda, Pool* pool) noexcept nogil:
     """Do all that is on the agenda, but return one task of `pool` for this thread to run."""
     cdef Listener* listener
@@ -206,9 +225,10 @@ cdef Task* carry_out_but_one(Agenda* agenda, Pool* pool) noexcept nogil:
         listener = agenda.listeners
         agenda.listeners = listener.next
         post(&listener.chore)
+    agenda.started = oldest_first(agenda.started)
     while agenda.started != NULL:
         node = agenda.started
-        agenda.started = <Node*>node.task.next
+        agenda.started = take_companions(node)
         if node.work == PYTHON_CALL:
             post(&node.chore)
         elif node.line.pool == pool and kept == NULL:
@@ -239,7 +259,7 @@ cdef void set_off(Node* node, Agenda* agenda, bint may_run_here) noexcept nogil:
     fire_all(agenda)
     if may_run_here and agenda.started == node:
         agenda.started = <Node*>node.task.next
-        execute_node(node, no_helpers, agenda)
+        execute_nodes(node, no_helpers, agenda)
     carry_out(agenda)
 
 
@@ -248,22 +268,21 @@ cdef void mark_running(Node* node) noexcept nogil:
     store_release(&node.status, RUNNING)
 
 
-cdef bint finish_on(Node* node, bint failed, Agenda* agenda) noexcept nogil:
-    lock(lock_of(node.line))
-    cdef bint was_started = node.phase == STARTED
-    if was_started:
-        stamp(node, ENDED_AT)
-        node.phase = FINISHED
-        if failed:
-            fail_as_root(node, agenda)
-        advance(node, agenda)
-    unlock(lock_of(node.line))
-    return was_started
+cdef void conclude(Node* node, bint failed, Agenda* agenda) noexcept nogil:
+    node.phase = FINISHED
+    if failed:
+        fail_as_root(node, agenda)
+    advance(node, agenda)
 
 
 cdef bint finish(Node* node, bint failed) noexcept nogil:
     cdef Agenda agenda = empty_agenda()
-    cdef bint was_started = finish_on(node, failed, &agenda)
+    lock(lock_of(node.line))
+    cdef bint was_started = node.phase == STARTED
+    if was_started:
+        stamp(node, ENDED_AT)
+        conclude(node, failed, &agenda)
+    unlock(lock_of(node.line))
     carry_out(&agenda)
     return was_started
 
@@ -281,17 +300,40 @@ cdef bint cancel(Node* node, FaultKind kind, const char* why, bint was_asked_for
     return cancels
 
 
-cdef void execute_node(Node* node, Pool* pool, Agenda* agenda) noexcept nogil:
-    """Takes over the reference that came with starting the node."""
+cdef void execute_commands(Node* node, Pool* pool) noexcept nogil:
+    cdef Run run
     mark_running(node)
-    node.run.context.pool = pool
-    execute_run(node.line.execute, node.line.state, &node.run)
-    finish_on(node, has_failed(&node.run), agenda)
-    release_node(node)
+    open_run(&run, node.passes, node.pass_count, node.total)
+    run.label, run.context.pool = node.label, pool
+    execute_run(node.line.execute, node.line.state, &run)
+    stamp(node, ENDED_AT)
+    if has_failed(&run) or run.remarks != NULL:
+        node.run = <Run*>malloc(sizeof(Run))
+        if node.run != NULL:
+            node.run[0] = run
+        else:
+            node.fault_kind, node.why = OUT_OF_MEMORY, "no memory to say what went wrong"
+
+
+cdef void execute_nodes(Node* first, Pool* pool, Agenda* agenda) noexcept nogil:
+    """Takes over the references that came with starting the node and its companions."""
+    cdef Node* node = first
+    while node != NULL:
+        execute_commands(node, pool)
+        node = node.companion
+    lock(lock_of(first.line))
+    node = first
+    while node != NULL:
+        conclude(node, node.why != NULL or node.run != NULL and has_failed(node.run), agenda)
+        node = node.companion
+    unlock(lock_of(first.line))
+    while first != NULL:
+        node, first = first, first.companion
+        release_node(node)
 
 
 cdef Task* run_commands(Task* task) noexcept nogil:
     cdef Agenda agenda = empty_agenda()
     cdef Pool* pool = (<Node*>task).line.pool
-    execute_node(<Node*>task, pool, &agenda)
+    execute_nodes(<Node*>task, pool, &agenda)
     return carry_out_but_one(&agenda, pool)

@@ -19,4 +19,3 @@ cdef class Timepoint:
 
 cdef Semaphore new_semaphore(object initial)
 cdef object error_at(Timeline* timeline, int64_t value)  # once it is reached: collected, or None
-cdef int refuse_signal(int64_t value, int64_t current) except -1

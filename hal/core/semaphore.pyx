@@ -6,13 +6,11 @@ from hal.core.checks cimport to_deadline, to_size
 from hal.core.event cimport new_user_event, UserEvent
 from hal.core.goal cimport Goal
 from hal.core.graph cimport Node, release_node
-from hal.core.reports cimport collect_error, file_report, to_exception
+from hal.core.reports cimport collect_error, file_report, signal_error, to_exception
 from hal.core.schedule cimport carry_out, finish
 from hal.core.timeline cimport fail_timeline, new_timeline, raise_timeline, release_timeline
 from hal.core.waiting cimport wait_for_any
 from hal.native.sync cimport load_seq
-
-from hal.core.errors import InvalidArgumentError
 
 
 @cython.final
@@ -55,7 +53,7 @@ cdef class Semaphore:
         if load_seq(&self.timeline.failure):
             raise collect_error(<Node*>load_seq(&self.timeline.failure))
         if not raise_timeline(self.timeline, number, &agenda):
-            refuse_signal(number, self.value)
+            raise signal_error(number, self.value)
         carry_out(&agenda)
 
     def wait(self, value, timeout=None):
@@ -79,6 +77,8 @@ cdef class Semaphore:
 
 
 @cython.final
+@cython.freelist(8)
+@cython.no_gc
 cdef class Timepoint:
     """A value of a semaphore. Get one from `Semaphore.at`."""
 
@@ -100,7 +100,3 @@ cdef object error_at(Timeline* timeline, int64_t value):
     if load_seq(&timeline.value) >= value:
         return None
     return collect_error(<Node*>load_seq(&timeline.failure))
-
-
-cdef int refuse_signal(int64_t value, int64_t current) except -1:
-    raise InvalidArgumentError(f"a signal of {value} does not rise above the semaphore's {current}")

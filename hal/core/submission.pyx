@@ -18,10 +18,11 @@ from hal.core.graph cimport (
 )
 from hal.core.intervals cimport add_interval, find_conflicts, Interval, remove_interval
 from hal.core.ledger cimport list_ledger, new_intervals
+from hal.core.reports cimport signal_error
 from hal.core.retirement cimport retire_all
 from hal.core.run cimport OUT_OF_MEMORY
 from hal.core.schedule cimport cancel, follow, link, run_commands, set_off, tidy
-from hal.core.semaphore cimport refuse_signal, Timepoint
+from hal.core.semaphore cimport Timepoint
 from hal.core.timeline cimport await_timeline
 from hal.core.wait_lists cimport to_wait_list
 from hal.native.sync cimport add_seq, load_seq
@@ -35,9 +36,13 @@ from hal.core.errors import FailedPreconditionError, ResourceExhaustedError
 cdef enum:
     # A submitter retires finished work this often, so that memory stays flat however fast it goes.
     RETIRE_EVERY = 64
+    # What running and settling a node costs, beside its commands.
+    NODE_COST = 2048
 
 
 @cython.final
+@cython.freelist(2)
+@cython.no_gc
 cdef class Links:
     """What a submission waits for and signals."""
 
@@ -52,30 +57,38 @@ cdef int require_accepting(Ledger ledger) except -1:
 
 cdef int check_signals(Ledger ledger, tuple signals) except -1:
     cdef Timepoint point
-    cdef dict highest = {}
+    cdef dict highest = {} if len(signals) > 1 else None
     cdef int64_t current
     for item in signals:
         if not isinstance(item, Timepoint):
             raise TypeError("signal takes timepoints from Semaphore.at, not an event")
         point = <Timepoint>item
-        current = highest.get(point.semaphore, load_seq(&point.semaphore.timeline.value))
+        current = load_seq(&point.semaphore.timeline.value)
+        if highest is not None:
+            current = highest.get(point.semaphore, current)
+            highest[point.semaphore] = point.value
         with cython.critical_section(point.semaphore):
             if ledger.line.ordered and point.semaphore.last_queued.owner == ledger.line.serial:
                 current = max(current, point.semaphore.last_queued.position)
         if point.value <= current:
-            refuse_signal(point.value, current)
-        highest[point.semaphore] = point.value
+            raise signal_error(point.value, current)
     return 0
+
+
+cdef inline bint has_source(object item) noexcept:
+    return isinstance(item, Timepoint) or (<Event>item).node != NULL
 
 
 cdef Links check_links(Ledger ledger, object wait, object signal):
     cdef Links links = None
     if wait is not () or signal is not ():
         links = Links.__new__(Links)
-        waits = to_wait_list(wait, "wait")
-        links.waits = tuple([item for item in waits
-                             if isinstance(item, Timepoint) or (<Event>item).node != NULL])
-        links.has_waits = len(waits) > 0
+        links.waits = to_wait_list(wait, "wait")
+        links.has_waits = len(links.waits) > 0
+        for item in links.waits:
+            if not has_source(item):
+                links.waits = tuple([each for each in links.waits if has_source(each)])
+                break
         links.signals = to_wait_list(signal, "signal")
         if links.signals:
             check_signals(ledger, links.signals)
@@ -93,9 +106,13 @@ cdef int set_work(Node* node, Ledger ledger, Payload payload) except -1:
         node.work = COMMANDS
         node.task.run = run_commands
         node.task.brief = ledger.device.is_host and batch.cost <= CHUNK_COST
-        batch.open(&node.run)
+        node.passes, node.pass_count, node.total = batch.passes, batch.pass_count, batch.total
+        if node.task.brief:
+            node.cost = batch.cost + NODE_COST
+        if batch.label is not None:
+            node.label = batch.label
     if ledger.mode == ASYNC_ORDERED and payload is not None:
-        node.intervals = new_intervals(payload.footprint(), node, &node.interval_count)
+        node.intervals = new_intervals(payload, node, &node.interval_count)
     return 0
 
 
@@ -113,7 +130,7 @@ cdef void describe_links(Node* node, Links links) noexcept:
         edge += 1
     for point in links.signals:
         signal[0] = Signal(point.semaphore.timeline,
-                           Name(point.semaphore.timeline.serial, point.value))
+                           Name(point.semaphore.timeline.serial, point.value), 0)
         signal += 1
 
 

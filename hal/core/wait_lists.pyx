@@ -17,9 +17,11 @@ from hal.core.errors import InvalidArgumentError
 cdef tuple to_wait_list(object items, const char* name):
     if items is None:
         return ()
+    if isinstance(items, (Timepoint, Event)):
+        return (items,)
     cdef tuple listed = tuple(items) if hasattr(type(items), "__iter__") else (items,)
     for item in listed:
-        if not isinstance(item, (Event, Timepoint)):
+        if not isinstance(item, (Timepoint, Event)):
             hint = ": pass semaphore.at(value)" if isinstance(item, Semaphore) else ""
             raise TypeError(
                 f"{name.decode()} takes events and timepoints, not {type(item).__name__}{hint}")

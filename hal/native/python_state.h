@@ -1,4 +1,5 @@
-/* Reads and moves the calling thread's own exception, which needs no GIL. */
+/* What differs between versions of CPython: moving the calling thread's own exception, which needs
+   no GIL, and reading a small integer without a call. */
 #ifndef HAL_PYTHON_STATE_H
 #define HAL_PYTHON_STATE_H
 
@@ -14,6 +15,8 @@ static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
 }
 
 #define hal_restore_exception(parts) PyErr_SetRaisedException((parts)[1])
+#define hal_small_integer(number) (PyUnstable_Long_IsCompact((PyLongObject *)(number)) \
+    ? PyUnstable_Long_CompactValue((PyLongObject *)(number)) : -1)
 #else
 static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
     if (!state->curexc_type) return 0;
@@ -25,6 +28,8 @@ static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
 }
 
 #define hal_restore_exception(parts) PyErr_Restore((parts)[0], (parts)[1], (parts)[2])
+#define hal_small_integer(number) (Py_SIZE(number) == 1 \
+    ? (Py_ssize_t)((PyLongObject *)(number))->ob_digit[0] : Py_SIZE(number) == 0 ? 0 : -1)
 #endif
 
 #endif
