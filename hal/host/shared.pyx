@@ -8,7 +8,7 @@ Both sides keep an idle segment mapped for a while, since mapping costs more tha
 cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from libc.errno cimport EINTR, EMFILE, ENFILE, errno
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
@@ -42,6 +42,12 @@ cdef extern from "<sys/file.h>" nogil:
         LOCK_NB
         LOCK_UN
     int flock(int descriptor, int operation)
+
+# Builds of CPython for an older libc, as conda-forge's are, have no os.memfd_create.
+cdef extern from "<sys/mman.h>" nogil:
+    enum:
+        MFD_CLOEXEC
+    int memfd_create(const char* name, unsigned int flags)
 
 cdef extern from "<fcntl.h>" nogil:
     int fallocate(int descriptor, int mode, int64_t offset, int64_t length)
@@ -275,7 +281,9 @@ cdef Segment* create(int64_t capacity, int64_t token) except? NULL:
     if capacity > RESERVE_STEP_BYTES and capacity > available_memory():
         return NULL
     cdef Segment* segment = NULL
-    cdef int descriptor = os.memfd_create("hal")
+    cdef int descriptor = memfd_create("hal", MFD_CLOEXEC)
+    if descriptor < 0:
+        PyErr_SetFromErrno(OSError)
     try:
         reserve(descriptor, page_bytes() + capacity)
         segment = map_segment(descriptor, capacity)
