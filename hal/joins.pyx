@@ -12,7 +12,7 @@ from hal.core.checks cimport to_axis, to_integer
 from hal.core.command cimport MOST_DIMENSIONS, Region
 from hal.core.conversion cimport Conversion, find_conversion
 from hal.core.draft cimport Draft, close_draft, open_draft
-from hal.core.foreign cimport adopt
+from hal.core.foreign cimport adopt, adopt_tensor, is_tensor
 from hal.core.immediate cimport execute_with
 from hal.core.memory cimport BufferView, Memory, to_dtype
 from hal.core.operand cimport Operand, cover, describe, describe_layout, require_distinct_items
@@ -64,6 +64,8 @@ cdef inline cnp.ndarray layout_of(object source):
 cdef object to_source(object value, Joining* joining):
     if cnp.PyArray_CheckExact(value):
         return value
+    if is_tensor(value):
+        return adopt_tensor(value, "an input", False)
     if isinstance(value, BufferView):
         joining.has_views = True
         return value

@@ -101,12 +101,12 @@ cdef bint is_tensor(object operand) except -1:
     return PyObject_TypeCheck(operand, <PyTypeObject*>tensor_class)
 
 
-cdef cnp.ndarray adopt_tensor(object tensor, const char* name):
+cdef cnp.ndarray adopt_tensor(object tensor, const char* name, bint to_write):
     cdef DLTensor described
     cdef bint writable
     cdef int axis
     cdef TensorStorage owner = TensorStorage.__new__(TensorStorage)
-    cdef bint tracked = tensor.requires_grad and torch.module.is_grad_enabled()
+    to_write = to_write and not (tensor.requires_grad and torch.module.is_grad_enabled())
     if torch.is_negated(tensor):
         raise InvalidArgumentError(
             f"{name.decode()} is a lazily negated tensor: call resolve_neg() on it first")
@@ -119,7 +119,7 @@ cdef cnp.ndarray adopt_tensor(object tensor, const char* name):
     except (BufferError, RuntimeError, ValueError) as error:
         raise TypeError(f"{name.decode()} is not a dense tensor in host memory: "
                         f"{str(error).splitlines()[0]}") from error
-    cdef cnp.ndarray array = array_on_tensor(&described, not tracked, owner, name)
+    cdef cnp.ndarray array = array_on_tensor(&described, to_write, owner, name)
     if described.code == DL_COMPLEX and tensor.is_conj():
         raise InvalidArgumentError(
             f"{name.decode()} is a lazily conjugated tensor: call resolve_conj() on it first")
@@ -193,7 +193,7 @@ cdef object adopt(object operand, const char* name):
     if PyObject_CheckBuffer(operand):
         return adopt_export(operand, name)
     if is_tensor(operand):
-        return adopt_tensor(operand, name)
+        return adopt_tensor(operand, name, True)
     if hasattr(type(operand), "__dlpack__") and hasattr(type(operand), "__dlpack_device__"):
         return adopt_dlpack(operand, name)
     raise TypeError(f"{name.decode()} must be a Buffer, an array, or an object with the buffer "
@@ -209,10 +209,10 @@ cdef str why_read_only(cnp.ndarray array):
 cdef object storable_value(object value, cnp.dtype dtype):
     label = stood_in_for(dtype)
     if is_tensor(value):
-        value = adopt_tensor(value, "pattern")
+        value = adopt_tensor(value, "pattern", False)
     if label is None or getattr(value, "dtype", None) == dtype:
         return value
     if not hasattr(torch.module, label):
         raise TypeError(f"converting {value!r} to {label} needs the ml_dtypes package")
     converted = torch.module.tensor(value, dtype=getattr(torch.module, label), device="cpu")
-    return adopt_tensor(converted, "pattern")
+    return adopt_tensor(converted, "pattern", False)
