@@ -1,5 +1,5 @@
 cimport numpy as cnp
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.bits cimport WRITE
@@ -35,6 +35,8 @@ cdef extern from "numpy/arrayobject.h":
     int64_t itemsize_of "hal_itemsize_of"(const Operand*)
     cnp.PyArray_Descr* descr_of "hal_descr_of"(const Operand*)
 
+cdef PyTypeObject* host_buffer_type  # the host back end sets it, so that `describe` knows it at once
+
 cdef int describe_other(Draft* draft, Operand* operand, object value, const char* name,
                         int access, int usage) except -1
 cdef int refuse_memory(Memory memory, const char* name, int access, int usage) except -1
@@ -49,8 +51,12 @@ cdef int require_distinct_items(const Operand* operand, const char* name) except
 cdef int share_bytes(object first, object second) except -1
 
 
+cdef inline bint permits(Memory memory, int access, int usage) noexcept:
+    return not access & ~memory.access_bits and usage & memory.usage_bits
+
+
 cdef inline int check_memory(Memory memory, const char* name, int access, int usage) except -1:
-    if access & ~memory.access_bits or not usage & memory.usage_bits:
+    if not permits(memory, access, usage):
         return refuse_memory(memory, name, access, usage)
     if is_revocable(<PyObject*>memory.owner):
         return (<Revocable>memory.owner).check()
@@ -81,5 +87,11 @@ cdef inline int describe(Draft* draft, Operand* operand, object value, const cha
             and not holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value))
             and (not access & WRITE or cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value))):
         describe_layout(operand, <cnp.ndarray>value)
+        return keep(draft, value)
+    if (Py_TYPE(value) == host_buffer_type and not draft.off_host
+            and permits(<Memory>value, access, usage)
+            and not is_revocable(<PyObject*>(<Memory>value).owner)):
+        describe_memory(operand, <Memory>value)
+        draft.device = <PyObject*>(<Memory>value).device
         return keep(draft, value)
     return describe_other(draft, operand, value, name, access, usage)

@@ -2,6 +2,7 @@
 cimport cython
 from cpython.object cimport PyTypeObject
 
+from hal.core cimport operand
 from hal.core.buffer cimport Buffer
 from hal.host.memory cimport release_block
 
@@ -40,6 +41,8 @@ cdef extern from *:
     }
     """
     int hal_own_method(PyTypeObject* kind, const char* name, object inherited) except -1
+
+operand.host_buffer_type = <PyTypeObject*>HostBuffer
 
 # CPython specializes the call of a built-in method only on the very class that defines it.
 for name in "copy_from", "fill", "read", "read_into", "subspan", "write":
