@@ -32,6 +32,10 @@ static inline void hal_end_streaming(void) {
 typedef uint64_t hal_unaligned_word __attribute__((aligned(1)));
 #define hal_read_once(address) (*(const volatile hal_unaligned_word *)(address))
 
-#define hal_prefetch(address) __builtin_prefetch(address, 0, 3)
+/* Without the empty statement, GCC deletes a loop or a function that does nothing but prefetch. */
+static inline void hal_prefetch(const void *address) {
+    __builtin_prefetch(address, 0, 3);
+    __asm__ volatile("");
+}
 
 #endif

@@ -6,6 +6,7 @@ from hal.native.vector cimport LINE, Lane, prefetch, read_once
 from hal.runtime.machine cimport NEAR, STREAMED, Reach
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.transfer cimport copy_part, move_bytes
+from hal.runtime.tuning cimport SHORTEST_STREAM
 
 
 cdef extern from *:
@@ -23,12 +24,14 @@ ctypedef fused Word:
     uint64_t
     Lane
 
-# These only tell the loops apart: an item is one word, two or four that may overlap, or longer.
+# These only tell the loops apart: an item is one word, up to eight that may overlap, or longer.
 cdef struct One:
     char unused
 cdef struct Two:
     char unused
 cdef struct Four:
+    char unused
+cdef struct Eight:
     char unused
 cdef struct Many:
     char unused
@@ -37,6 +40,7 @@ ctypedef fused Words:
     One
     Two
     Four
+    Eight
     Many
 
 # And these, which sides have indices.
@@ -61,11 +65,17 @@ cdef struct Picking:
 cdef inline void move_item(const Word* word, const Words* words, char* dst, const char* src,
                            int64_t size, Reach reach) noexcept nogil:
     cdef Word first, second, third, last
+    cdef Word halves[2][4]
     if Words is Many:
         if reach == STREAMED:
             copy_part(dst, src, size, reach)
         else:
             move_bytes(dst, src, size)
+    elif Words is Eight:
+        memcpy(halves[0], src, sizeof(halves[0]))
+        memcpy(halves[1], src + size - sizeof(halves[1]), sizeof(halves[1]))
+        memcpy(dst, halves[0], sizeof(halves[0]))
+        memcpy(dst + size - sizeof(halves[1]), halves[1], sizeof(halves[1]))
     else:
         memcpy(&first, src, sizeof(Word))
         if Words is not One:
@@ -86,6 +96,17 @@ cdef inline void fetch_item(const char* item, int64_t size) noexcept nogil:
         prefetch(item + offset)
         offset += LINE
     prefetch(item + size - 1)
+
+
+cdef inline void fetch_target(const char* item, int64_t size, Reach reach) noexcept nogil:
+    """Fetch the lines of a destination that will not be streamed."""
+    if reach == STREAMED and (<uint64_t>item | size) % LINE == 0:
+        return
+    if reach == STREAMED and size >= SHORTEST_STREAM:
+        prefetch(item)
+        prefetch(item + size - 1)
+    else:
+        fetch_item(item, size)
 
 
 cdef inline void move_even(const Word* word, const Words* words, const Grid* grid, char* dst,
@@ -135,11 +156,18 @@ cdef inline void move_pick(const Word* word, const Words* words, const Sides* si
               picking.grid.reach)
 
 
+cdef inline const char* guess_item(const Picking* picking, int side, const char* start,
+                                   int64_t column) noexcept nogil:
+    """Return an address that is good only for a prefetch, since its index is not checked."""
+    return <char*>(<uint64_t>start
+                   + picking.picks.indices[side][column] * picking.grid.column_strides[side])
+
+
 cdef inline void move_picked(const Word* word, const Words* words, const Sides* sides,
                              const Grid* grid, char* dst, const char* src, int64_t rows,
                              int64_t columns, const Picks* picks) noexcept nogil:
     cdef Picking held  # stores cannot change a local copy, so it stays in registers
-    cdef int64_t column, ahead, _row
+    cdef int64_t size = grid.itemsize, column, _row
     held.grid, held.picks = grid[0], picks[0]
     for _row in range(rows):
         column = 0
@@ -151,11 +179,13 @@ cdef inline void move_picked(const Word* word, const Words* words, const Sides* 
                 move_pick(word, words, sides, &held, dst, src, column + 3)
                 column += 4
         while column < columns:
-            if Words is Many and Sides is not Scatter:
+            if Words is Many:
                 if held.grid.reach != NEAR and column + LOOK_AHEAD < columns:
-                    ahead = held.picks.indices[SRC_SIDE][column + LOOK_AHEAD]
-                    fetch_item(<char*>(<uint64_t>src + <uint64_t>ahead
-                                       * held.grid.column_strides[SRC_SIDE]), held.grid.itemsize)
+                    if Sides is not Scatter:
+                        fetch_item(guess_item(&held, SRC_SIDE, src, column + LOOK_AHEAD), size)
+                    if Sides is not Gather:
+                        fetch_target(guess_item(&held, DST_SIDE, dst, column + LOOK_AHEAD), size,
+                                     held.grid.reach)
             move_pick(word, words, sides, &held, dst, src, column)
             column += 1
         dst += grid.row_strides[DST_SIDE]
@@ -198,5 +228,7 @@ cdef void move_grid(const Grid* grid, char* dst, const char* src, int64_t rows, 
         move_words(<Lane*>NULL, grid, dst, src, rows, columns, picks)
     elif size <= 64:
         move_as(<Lane*>NULL, <Four*>NULL, grid, dst, src, rows, columns, picks)
+    elif size <= 128 and grid.reach != STREAMED:
+        move_as(<Lane*>NULL, <Eight*>NULL, grid, dst, src, rows, columns, picks)
     else:
         move_as(<Lane*>NULL, <Many*>NULL, grid, dst, src, rows, columns, picks)

@@ -16,7 +16,7 @@ from libc.string cimport memcpy, memset
 from hal.native.vector cimport LINE, end_streaming, read_once
 from hal.runtime.grid cimport Grid, Picks, move_grid
 from hal.runtime.lock cimport Lock, lock, unlock
-from hal.runtime.machine cimport STREAMED, path, reach_of
+from hal.runtime.machine cimport FAR, NEAR, STREAMED, path, reach_of
 from hal.runtime.nest cimport (
     Axis,
     Cursor,
@@ -404,7 +404,9 @@ cdef int copy_by_owner(Context* context, Job* job, int64_t pair_cost) noexcept n
     cdef int64_t parts = count_parts(job)
     job.owners = min(count_pieces(width, parts), max(count * pair_cost // share_cost(), 1))
     # Every owner reads every index, which takes longer than moving a small block in the cache.
-    if job.grid.reach != STREAMED and pair_cost - pair_cost // job.owners < OWNER_SCAN_COST:
+    cdef bint gathers = job.indexed.sides[SRC_SIDE].index_size != 0
+    if ((job.grid.reach == NEAR or job.grid.reach == FAR and not gathers)
+            and pair_cost - pair_cost // job.owners < OWNER_SCAN_COST):
         job.owners = 1
     while (llabs(job.grid.column_strides[DST_SIDE]) << job.owner_shift < PAGE
            and job.indexed.sides[DST_SIDE].block_count >> job.owner_shift > 4 * job.owners):

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from hal.native.vector cimport LANE, LINE, MOST_SHUFFLE_INPUTS, NO_BYTE, end_streaming
+from hal.native.vector cimport LANE, LINE, MOST_SHUFFLE_INPUTS, NO_BYTE, end_streaming, prefetch
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.machine cimport NEAR, STREAMED, Reach, path, reach_of
 from hal.runtime.nest cimport (
@@ -227,6 +227,7 @@ cdef void transpose_staged(const Tiling* tiling, char* dst, const char* src, int
     if first >= last:
         return
     src += first * src_pitch
+    cdef const char* next_tile = src + rows * size + LINE - 1
     if src_pitch % CLASHING_PITCH == 0:
         packing.itemsize, packing.reach = rows * size, NEAR
         packing.row_strides[DST_SIDE] = packing.row_strides[SRC_SIDE] = 0
@@ -242,7 +243,13 @@ cdef void transpose_staged(const Tiling* tiling, char* dst, const char* src, int
     cdef int64_t row, start, end
     cdef char* staged = band + -<uint64_t>band % LINE
     grid.row_strides[DST_SIDE] = count_pieces(last * size, LINE) * LINE
+    cdef int64_t fetched = 0, line
     for row in range(rows):
+        # The next tile goes on along the same rows of the source.
+        while fetched * rows < (row + 1) * (last - first):
+            for line in range(count_pieces(rows * size, LINE)):
+                prefetch(next_tile + fetched * src_pitch + line * LINE)
+            fetched += 1
         if row & (side - 1) == 0:
             transpose_tile(&grid, staged + first * size, src + row * size, min(side, rows - row),
                            last - first)
