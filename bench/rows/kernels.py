@@ -12,7 +12,7 @@ from peers import start_warp, warp_array
 import hal
 
 A = np.float32(0.5)
-UNFUSED = ("numba serial", "numba prange", "numpy", "torch")
+UNFUSED = ("numba serial", "numba prange", "numexpr", "numpy", "torch")
 
 tiny = Row(
     "Replay {steps:,} dependent saxpy kernels of {count:,} floats",
@@ -89,13 +89,12 @@ def _(y, x, steps):
 
 @saxpy_side("hal `hal.apply`", single)
 def _(y, x, steps):
-    return lambda: hal.apply(saxpy, y, x, A, out=y)
+    return partial(hal.apply, saxpy, y, x, A, out=y)
 
 
 @saxpy_side("hal `hal.dispatch`", single)
 def _(y, x, steps):
-    count = len(y)
-    return lambda: hal.dispatch(saxpy_kernel, count, y, x, A)
+    return partial(hal.dispatch, saxpy_kernel, len(y), y, x, A)
 
 
 def repeated(function, steps, *arguments):
@@ -153,6 +152,14 @@ def _(y, x, steps):
 def _(y, x, steps):
     product = np.empty_like(x)
     return repeated(lambda: np.add(y, np.multiply(x, A, out=product), out=y), steps)
+
+
+@saxpy_side("numexpr", chain)
+def _(y, x, steps):
+    import numexpr
+
+    compiled = numexpr.NumExpr("y + a * x", [(name, float) for name in "yxa"])
+    return repeated(partial(compiled, out=y, ex_uses_vml=False), steps, y, x, A)
 
 
 @saxpy_side("torch", tiny, single, chain)

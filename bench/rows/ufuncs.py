@@ -129,12 +129,12 @@ def numexpr_calls(lines, arrays):
     arrays, steps = dict(arrays), []
 
     def name_constant(match):
-        name = f"constant{len(arrays)}"
+        name = "constant" + match[0].encode().hex()
         arrays[name] = np.array(float(match[0]), np.float32)
         return name
 
     for line in lines:
-        name, expression = re.sub(r"\d+\.\d+", name_constant, line).split(" = ")
+        name, expression = re.sub(r"-?\d+\.\d+", name_constant, line).split(" = ")
         used = sorted(set(re.findall(r"\w+", expression)) & arrays.keys())
         compiled = numexpr.NumExpr(expression, [(each, float) for each in used])
         out = arrays.setdefault(name, floats(len(next(iter(arrays.values())))))
@@ -214,7 +214,8 @@ def numexpr_prices(*operands):
         series = "k{0} * " + str(SERIES[0])
         for coefficient in SERIES[1:]:
             series = f"({series} + {coefficient}) * k{{0}}"
-        return f"(copysign(0.5 - exp(d{d} * d{d} * -0.5) * {series.format(d)}, d{d}) + 0.5)"
+        tail = f"exp(d{d} * d{d} * -0.5) * {series.format(d)}"  # numexpr computes it once
+        return f"where(d{d} < 0.0, {tail}, 1.0 - {tail})"  # its copysign would widen to float64
 
     spread, present = f"(sqrt(years) * {VOLATILITY})", f"exp(years * -{RATE}) * strike"
     lines = [

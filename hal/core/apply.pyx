@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Checks a call of apply and turns it into a command."""
 from math import inf
 from numbers import Number
@@ -7,7 +8,7 @@ import numpy as np
 cimport numpy as cnp
 from cpython.object cimport Py_TYPE, PyObject
 from libc.stdint cimport INT64_MAX, int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from hal.core.errors import InvalidArgumentError
 
@@ -24,12 +25,16 @@ from hal.core.command cimport (
     shape_of,
     strides_of,
 )
-from hal.core.conversion cimport Conversion, find_conversion
+from hal.core.conversion cimport Conversion, find_conversion, is_same_number
 from hal.core.draft cimport Draft, keep, reserve_operation
 from hal.core.float_errors cimport Policy, current_policy
 from hal.core.loop cimport MOST_OPERANDS, Loop, find_loop
 from hal.core.memory cimport BufferView
-from hal.core.operand cimport Operand, broadcast_strides, cover, describe, require_distinct_items
+from hal.core.operand cimport (
+    broadcast_strides, cover, describe, descr_of, extents_of, itemsize_of, ndim_of, Operand,
+    require_distinct_items,
+)
+from hal.core.scalars cimport is_known_by_class, store_quickly
 from hal.runtime.dimensions cimport merge_dimensions, order_dimensions
 from hal.runtime.tuning cimport BRIEF_COST
 
@@ -38,6 +43,9 @@ cdef extern from "numpy/arrayobject.h":
     int PyArray_Pack(cnp.dtype dtype, void* item, object value) except -1
 
 cnp.import_array()
+
+cdef enum:
+    FOR_READING = FOR_CONSTANT | FOR_DISPATCH
 
 cdef tuple COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater,
                           np.greater_equal)
@@ -63,44 +71,48 @@ cdef inline cnp.ndarray layout_of(const Operand* operand):
     return <cnp.ndarray>operand.layout
 
 
-cdef inline int64_t itemsize_of(const Operand* operand) noexcept:
-    return cnp.PyArray_ITEMSIZE(<cnp.ndarray>operand.layout)
-
-
 cdef inline bint is_scalar(const Request* request, int index) noexcept:
-    cdef PyObject* layout = request.operands[index].layout
-    return layout == NULL or (index < request.input_count
-                              and cnp.PyArray_NDIM(<cnp.ndarray>layout) == 0)
+    cdef const Operand* operand = request.operands + index
+    return operand.layout == NULL or index < request.input_count and ndim_of(operand) == 0
 
 
 cdef inline int64_t padded(int64_t size) noexcept:
     return (size + DETAIL_ALIGNMENT - 1) & -DETAIL_ALIGNMENT
 
 
-cdef int describe_typed(Draft* draft, Operand* operand, object value, const char* name,
-                        int access, int usage) except -1:
+cdef inline int describe_typed(Draft* draft, Operand* operand, object value, const char* name,
+                               int access, int usage) except -1:
     describe(draft, operand, value, name, access, usage)
     if operand.layout == NULL:
-        raise TypeError(f"{name.decode()} is a {type(value).__name__}, which has no dtype; "
-                        "use Buffer.view or np.frombuffer")
+        refuse_untyped(value, name)
     return 0
 
 
-cdef PyObject* describe_input(Draft* draft, Operand* operand, object value) except NULL:
-    """Return what decides the loop: a dtype, or the class of a Python scalar. The draft keeps it."""
-    if not cnp.PyArray_CheckExact(value):
-        operand.layout = NULL
-        if type(value) is float or type(value) is int or type(value) is bool or (
-                type(value) is complex):
-            return <PyObject*>Py_TYPE(value)
-        if isinstance(value, cnp.generic):
-            dtype = cnp.PyArray_DescrFromScalar(value)
-            keep(draft, dtype)
-            return <PyObject*>dtype
-        if type(value) is not BufferView and isinstance(value, LITERALS):
-            value = np.array(value)
-    describe_typed(draft, operand, value, "an input", READ, FOR_DISPATCH | FOR_CONSTANT)
-    return <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>operand.layout)
+cdef int refuse_untyped(object value, const char* name) except -1:
+    raise TypeError(f"{name.decode()} is a {type(value).__name__}, which has no dtype; "
+                    "use Buffer.view or np.frombuffer")
+
+
+cdef inline PyObject* describe_input(Draft* draft, Operand* operand, object value) except NULL:
+    """Return what decides the loop: a dtype, or the class of a scalar. The draft keeps it."""
+    if cnp.PyArray_CheckExact(value):
+        describe(draft, operand, value, "an input", READ, FOR_READING)
+        return <PyObject*>descr_of(operand)
+    operand.layout = NULL
+    if is_known_by_class(value):
+        return <PyObject*>Py_TYPE(value)
+    return describe_other_input(draft, operand, value)
+
+
+cdef PyObject* describe_other_input(Draft* draft, Operand* operand, object value) except NULL:
+    if isinstance(value, cnp.generic):
+        dtype = cnp.PyArray_DescrFromScalar(value)
+        keep(draft, dtype)
+        return <PyObject*>dtype
+    if type(value) is not BufferView and isinstance(value, LITERALS):
+        value = np.array(value)
+    describe_typed(draft, operand, value, "an input", READ, FOR_READING)
+    return <PyObject*>descr_of(operand)
 
 
 cdef int describe_outputs(Draft* draft, Request* request, Loop loop, object out) except -1:
@@ -159,30 +171,27 @@ cdef int broadcast(Request* request) except -1:
     cdef int index, axis, ndim
     cdef int64_t extent, items = 1
     cdef int64_t* shape
-    cdef PyObject* layout
     cdef const Operand* operand
     request.ndim = 0
     for index in range(request.count):
-        layout = request.operands[index].layout
-        if layout != NULL:
-            while request.ndim < cnp.PyArray_NDIM(<cnp.ndarray>layout):
-                request.shape[request.ndim] = 1
-                request.ndim += 1
+        operand = request.operands + index
+        while operand.layout != NULL and request.ndim < ndim_of(operand):
+            request.shape[request.ndim] = 1
+            request.ndim += 1
     for index in range(request.count):
-        layout = request.operands[index].layout
-        ndim = 0 if layout == NULL else cnp.PyArray_NDIM(<cnp.ndarray>layout)
+        operand = request.operands + index
+        ndim = 0 if operand.layout == NULL else ndim_of(operand)
         shape = request.shape + request.ndim - ndim
         for axis in range(ndim):
-            extent = cnp.PyArray_DIM(<cnp.ndarray>layout, axis)
+            extent = extents_of(operand)[axis]
             if shape[axis] == 1:
                 shape[axis] = extent
             elif extent != 1 and extent != shape[axis]:
                 refuse_shapes(request)
     for index in range(request.input_count, request.count):
-        layout = request.operands[index].layout
-        if layout != NULL and (cnp.PyArray_NDIM(<cnp.ndarray>layout) != request.ndim or not (
-                cnp.PyArray_CompareLists(cnp.PyArray_DIMS(<cnp.ndarray>layout),
-                                         <cnp.npy_intp*>request.shape, request.ndim))):
+        operand = request.operands + index
+        if operand.layout != NULL and (ndim_of(operand) != request.ndim or memcmp(
+                extents_of(operand), request.shape, request.ndim * sizeof(int64_t))):
             refuse_shapes(request)
     for axis in range(request.ndim):
         if axis and items and request.shape[axis] > INT64_MAX // items:
@@ -200,6 +209,7 @@ cdef int broadcast(Request* request) except -1:
 cdef int find_conversions(Request* request, Loop loop) except -1:
     cdef int index
     cdef PyObject* dtype
+    cdef PyObject* loop_dtype
     request.converts = False
     request.scalar_size = 0
     for index in range(request.count):
@@ -208,10 +218,9 @@ cdef int find_conversions(Request* request, Loop loop) except -1:
             if index < request.input_count:
                 request.scalar_size += padded(loop.routine.itemsizes[index])
             continue
-        dtype = <PyObject*>cnp.PyArray_DESCR(<cnp.ndarray>request.operands[index].layout)
-        loop_dtype = (loop.input_dtypes[index] if index < request.input_count
-                      else loop.output_dtypes[index - request.input_count])
-        if dtype != <PyObject*>loop_dtype:
+        dtype = <PyObject*>descr_of(request.operands + index)
+        loop_dtype = loop.dtypes[index]
+        if dtype != loop_dtype and not is_same_number(dtype, loop_dtype):
             request.converts |= find_conversion(
                 request.conversions + index, <cnp.dtype>dtype, <cnp.dtype>loop_dtype,
                 index >= request.input_count, loop.name)
@@ -259,9 +268,9 @@ cdef object new_output(const Request* request, const int64_t* axes, cnp.dtype dt
         shape[axis] = request.shape[axes[axis]]
         places[axes[axis]] = axis
         in_order &= axes[axis] == axis
-    made = make_output(maker, request.ndim, shape, dtype)
     if in_order:
-        return made
+        return make_output(maker, request.ndim, request.shape, dtype)
+    made = make_output(maker, request.ndim, shape, dtype)
     permutation.ptr, permutation.len = places, request.ndim
     if type(made) is not BufferView:
         return cnp.PyArray_Transpose(made, &permutation)
@@ -274,8 +283,9 @@ cdef int pack_scalars(const Request* request, Loop loop, tuple inputs, char* pac
     cdef int index
     for index in range(request.input_count):
         if request.operands[index].layout == NULL:
-            memset(packed, 0, padded(loop.routine.itemsizes[index]))
-            PyArray_Pack(<cnp.dtype>loop.input_dtypes[index], packed, inputs[index])
+            if not store_quickly(packed, <cnp.dtype>loop.dtypes[index], inputs[index]):
+                memset(packed, 0, padded(loop.routine.itemsizes[index]))
+                PyArray_Pack(<cnp.dtype>loop.dtypes[index], packed, inputs[index])
             packed += padded(loop.routine.itemsizes[index])
     return 0
 
@@ -352,8 +362,8 @@ cdef int fill_in(Draft* draft, Operation* operation, const Request* request, Loo
                   READ if index < request.input_count else WRITE)
             moved += min(request.operands[index].size, <int64_t>1 << 40)
     draft.command.length = measured_cost(&loop.routine, request.items)
-    if draft.command.length < 0:
-        draft.command.length = moved + BRIEF_COST  # it may be slow, so it is not brief
+    if draft.command.length < 0 or not loop.routine.bounded:  # it may be slow, so it is not brief
+        draft.command.length = max(draft.command.length, moved) + BRIEF_COST
     return 0
 
 

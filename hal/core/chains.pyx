@@ -5,7 +5,7 @@ with item k of the other: then no tile sees another tile's work.
 """
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
-from libc.stdlib cimport llabs, getenv, atoi
+from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from hal.core.apply cimport application_of, can_stream
@@ -254,7 +254,6 @@ cdef class Chainer:
                                                mark_streaming(self, stream))
                 draft.feed_count += 1
         draft.tile = max(CHAIN_TILE_BYTES // max(per_item, 1) // GRAIN * GRAIN, <int64_t>LEAST_TILE)
-        if getenv("TILE"): draft.tile = atoi(getenv("TILE"))
         self.temporaries.fix_tile(&draft, scratch_per_item)
 
         cdef int64_t link_size = draft.link_count * sizeof(Link)

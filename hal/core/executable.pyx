@@ -5,11 +5,11 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
-from libc.string cimport memcpy
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport READ, WRITE
-from hal.core.checks cimport PyLong_AsLongLongAndOverflow, to_size
+from hal.core.checks cimport to_size
+from hal.core.scalars cimport store_quickly
 from hal.native.kernel cimport KernelFunction
 
 import operator
@@ -25,13 +25,6 @@ cnp.import_array()
 
 cdef extern from "numpy/arrayobject.h":
     int PyArray_Pack(cnp.PyArray_Descr*, void* item, object value) except -1
-
-
-cdef extern from "numpy/arrayscalars.h":
-    """
-    #define hal_single_of(scalar) PyArrayScalar_VAL(scalar, Float)
-    """
-    float single_of "hal_single_of"(object)
 
 cdef dict sources = {}  # by class of device
 cdef object loaded = weakref.WeakValueDictionary()
@@ -238,26 +231,7 @@ def pack_constant(dtype, value, str name):
 
 cdef int store_constant(char* target, object dtype, object value, const char* name) except -1:
     cdef cnp.dtype wanted = <cnp.dtype>dtype
-    cdef float single
-    cdef double number
-    cdef int64_t whole
-    cdef int overflow
-    if type(value) is float and wanted.type_num in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE):
-        number = value
-        single = <float>number
-        if wanted.type_num == cnp.NPY_FLOAT:
-            memcpy(target, &single, sizeof(single))
-        else:
-            memcpy(target, &number, sizeof(number))
-        return 0
-    if type(value) is int and wanted.type_num == cnp.NPY_INT64:
-        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if not overflow:
-            memcpy(target, &whole, sizeof(whole))
-            return 0
-    if type(value) is <object>wanted.typeobj and wanted.type_num == cnp.NPY_FLOAT:
-        single = single_of(value)
-        memcpy(target, &single, sizeof(single))
+    if store_quickly(target, wanted, value):
         return 0
     if type(value) is not <object>wanted.typeobj:
         value = checked_number(wanted, value, name)

@@ -4,6 +4,10 @@ from hal.core.loop cimport Loop
 from hal.native.fenv cimport FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW
 
 
+cdef extern from "<fenv.h>":
+    const int ANY_FLAG "(FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)"
+
+
 # What one np.errstate asks of one loop. Called with flags of fenv.h, it reports them.
 @cython.final
 cdef class Policy:

@@ -19,6 +19,7 @@ cdef struct Routine:
     const void* state
     int input_count
     bint is_ufunc  # it may set a Python exception
+    bint bounded  # no item takes long, whatever its values
     Meter meter  # of one GRAIN
     unsigned char alignment_masks[MOST_OPERANDS]
     int64_t itemsizes[MOST_OPERANDS]
@@ -31,10 +32,11 @@ cdef class Loop:
     cdef bytes encoded_name
     cdef readonly tuple input_dtypes
     cdef readonly tuple output_dtypes
+    cdef PyObject* dtypes[MOST_OPERANDS]  # borrowed from those two
     cdef readonly bint follows_errstate
     cdef object owner
     cdef object policy  # of its last use; its critical section guards it
 
 
-# Each of `types` is a dtype, or the class of a Python scalar.
+# Each of `types` is a dtype, or the class of a Python scalar or of a NumPy number.
 cdef Loop find_loop(object function, PyObject** types, int count)

@@ -17,6 +17,7 @@ class Loop:
         *,
         is_ufunc: bool = False,
         follows_errstate: bool = False,
+        bounded: bool = False,
     ) -> Self: ...
     @property
     def name(self) -> str: ...

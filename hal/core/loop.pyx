@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Native elementwise loops, and the search for the one that suits some inputs."""
 from functools import lru_cache
 
@@ -7,10 +8,12 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport Py_TYPE, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
+from cpython.type cimport PyType_CheckExact
 from libc.stdint cimport uint64_t, uintptr_t
 
 from hal.core.errors import InvalidArgumentError
 
+from hal.core.conversion cimport is_same_number
 from hal.native.kernel cimport KernelFunction
 
 cnp.import_array()
@@ -29,12 +32,13 @@ cdef class Loop:
     Its bindings are the inputs and then the outputs, each aligned and in native byte order. An
     output may be the very same items as an input. `owner` keeps the code and its state alive.
     `is_ufunc` says that it may set a Python exception; with `follows_errstate`, the
-    floating-point flags that it raises are reported as `np.errstate` asks.
+    floating-point flags that it raises are reported as `np.errstate` asks. `bounded` promises
+    that no item takes long.
     """
 
     def __cinit__(self, str name, uintptr_t function_address, uintptr_t state_address,
                   input_dtypes, output_dtypes, owner, *, bint is_ufunc=False,
-                  bint follows_errstate=False):
+                  bint follows_errstate=False, bint bounded=False):
         cdef cnp.dtype dtype
         self.input_dtypes = tuple([np.dtype(each) for each in input_dtypes])
         self.output_dtypes = tuple([np.dtype(each) for each in output_dtypes])
@@ -48,12 +52,14 @@ cdef class Loop:
         for index, dtype in enumerate(dtypes):
             if (<object>dtype).hasobject:
                 raise TypeError(f"{name} would run on {dtype!r}, whose items need the interpreter")
+            self.dtypes[index] = <PyObject*>dtype
             self.routine.alignment_masks[index] = dtype.alignment - 1
             self.routine.itemsizes[index] = dtype.itemsize
         self.routine.function = <KernelFunction>function_address
         self.routine.state = <const void*>state_address
         self.routine.input_count = len(self.input_dtypes)
         self.routine.is_ufunc = is_ufunc
+        self.routine.bounded = bounded
         self.follows_errstate = follows_errstate
         self.name = name
         self.encoded_name = name.encode(errors="replace")
@@ -84,7 +90,8 @@ def _resolve(function, *types):
 
 cdef bint are_equal_dtypes(object first, object second) noexcept:
     return (type(first) is type(second) and isinstance(first, cnp.dtype)
-            and cnp.PyArray_EquivTypes(<cnp.dtype>first, <cnp.dtype>second))
+            and (is_same_number(<PyObject*>first, <PyObject*>second)
+                 or cnp.PyArray_EquivTypes(<cnp.dtype>first, <cnp.dtype>second)))
 
 
 @cython.final
@@ -94,16 +101,17 @@ cdef class Choice:
     cdef tuple types
     cdef Loop loop
 
-    cdef inline bint suits(self, object function, PyObject** types, int count) noexcept:
-        cdef int index
-        cdef PyObject* known
-        if self.function is not function or self.loop.routine.input_count != count:
+
+cdef inline bint suits(Choice choice, object function, PyObject** types, int count) noexcept:
+    cdef int index
+    cdef PyObject* known
+    if choice.function is not function or choice.loop.routine.input_count != count:
+        return False
+    for index in range(count):
+        known = PyTuple_GET_ITEM(choice.types, index)
+        if known != types[index] and not are_equal_dtypes(<object>known, <object>types[index]):
             return False
-        for index in range(count):
-            known = PyTuple_GET_ITEM(self.types, index)
-            if known != types[index] and not are_equal_dtypes(<object>known, <object>types[index]):
-                return False
-        return True
+    return True
 
 
 cdef Loop find_loop(object function, PyObject** types, int count):
@@ -111,21 +119,29 @@ cdef Loop find_loop(object function, PyObject** types, int count):
     cdef int index
     cdef Choice choice
     for index in range(count):  # by class, since equal dtypes need not be one object
-        key = key * 31 + <uintptr_t>Py_TYPE(<object>types[index])
+        key = key * 31 + <uintptr_t>(types[index] if PyType_CheckExact(<object>types[index])
+                                     else <PyObject*>Py_TYPE(<object>types[index]))
     key = (key * 0x9E3779B97F4A7C15ULL) >> (64 - CHOICE_BITS)
     choice = <Choice>choices[key]
-    if choice is not None and choice.suits(function, types, count):
+    if choice is not None and suits(choice, function, types, count):
         return choice.loop
+    choice = choose(function, types, count)
+    choices[key] = choice
+    return choice.loop
 
+
+cdef Choice choose(object function, PyObject** types, int count):
+    cdef Choice choice
     if type(function) not in resolvers and not hasattr(function, "resolve_loop"):
         raise TypeError("function must be a NumPy ufunc or a @hal.elementwise function, not "
                         f"{function!r}")
     choice = Choice.__new__(Choice)
     choice.function = function
     choice.types = tuple([<object>types[index] for index in range(count)])
-    loop = _resolve(function, *choice.types)
+    loop = _resolve(function, *[
+        np.dtype(each) if isinstance(each, type) and issubclass(each, np.generic) else each
+        for each in choice.types])
     if not isinstance(loop, Loop) or (<Loop>loop).routine.input_count != count:
         raise TypeError(f"{function!r} resolved to {loop!r}, not to a Loop of {count} inputs")
     choice.loop = <Loop>loop
-    choices[key] = choice
-    return choice.loop
+    return choice

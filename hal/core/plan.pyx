@@ -130,7 +130,7 @@ cdef class Planner:
                 self.add_accesses(link)
                 cost += cost_of(link)
                 if link.kind == APPLY:
-                    bounded &= application_of(<Operation*>link.detail).routine.is_ufunc
+                    bounded &= application_of(<Operation*>link.detail).routine.bounded
         except BaseException:
             free(chain)
             raise

@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 
-from hal.core cimport apply
+cimport hal.core.apply as apply
 from hal.core.backend cimport accept
 from hal.core.batch cimport batch_of_draft, Batch, require_unmapped
 from hal.core.bits cimport HOST_COHERENT

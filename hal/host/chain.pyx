@@ -2,17 +2,17 @@
 from libc.stdint cimport int64_t
 
 from hal.core.apply cimport grains_in
-from hal.core.command cimport APPLY, Command, Operation, resolve
+from hal.core.command cimport APPLY, Operation, resolve
 from hal.core.loop cimport GRAIN
 from hal.core.plan cimport Chain, Feed, Link
-from hal.core.run cimport OUT_OF_MEMORY, Pass, Run, fail_command
-from hal.host.items cimport Hand, apply_to_items, first_line, open_hand, transfer_items
-from hal.host.memory cimport Block, acquire_block, release_block
+from hal.core.run cimport fail_command, OUT_OF_MEMORY, Pass, Run
+from hal.host.items cimport apply_to_items, first_line, Hand, open_hand, transfer_items
+from hal.host.memory cimport acquire_block, Block, release_block
 from hal.native.sync cimport load_relaxed
-from hal.native.vector cimport LINE, end_streaming, prefetch
-from hal.runtime.machine cimport NEAR, STREAMED, Reach, reach_of
+from hal.native.vector cimport end_streaming, LINE, prefetch
+from hal.runtime.machine cimport NEAR, Reach, reach_of, STREAMED
 from hal.runtime.pool cimport measured_for, pool_width
-from hal.runtime.tuning cimport CHAIN_TILE_BYTES, LEAST_TILE, share_cost
+from hal.runtime.tuning cimport CHAIN_TILE_BYTES, FETCH_BURST, LEAST_TILE, share_cost
 
 
 cdef struct Tiling:
@@ -21,43 +21,40 @@ cdef struct Tiling:
     const Chain* chain
     int64_t link_count
     int64_t tile
-    Reach reach
+    int64_t burst  # items of the next tile to fetch before each link; 0 if they are near anyway
+    bint streams
 
-cdef int64_t K[4]
-def knobs(*v):
-    for i, x in enumerate(v): K[i] = x
-knobs(1, 1, 1)
+
+cdef inline bint is_fetched(const Tiling* tiling, const Feed* feed) noexcept nogil:
+    return not (feed.may_stream and tiling.streams)
 
 
 cdef inline void fetch_ahead(const Tiling* tiling, int64_t begin, int64_t end) noexcept nogil:
     """Keep memory busy during the links that work in the cache."""
     cdef const Feed* feed
     cdef const char* start
-    cdef int64_t line
+    cdef const char* line
     cdef int index
     for index in range(tiling.chain.feed_count):
         feed = tiling.chain.feeds + index
-        if not (feed.may_stream and tiling.reach == STREAMED and K[0]):
+        if is_fetched(tiling, feed):
             start = <char*>resolve(feed.address, tiling.current.slots)
-            for line in range(begin * feed.itemsize // LINE, end * feed.itemsize // LINE):
-                if K[1] == 1:
-                    prefetch(start + line * LINE)
-                else:
-                    prefetch(start + line * LINE)
+            line = start + begin * feed.itemsize
+            while line < start + end * feed.itemsize:
+                prefetch(line)
+                line += LINE
 
 
 cdef inline int run_tile(const Tiling* tiling, Hand* hand, int64_t begin, int64_t count,
                          char* outbox) noexcept nogil:
     cdef const Link* link
-    cdef int64_t index, ahead = begin + K[2] * tiling.tile, share = 0
-    cdef int64_t last = min(ahead + tiling.tile, tiling.chain.items)
+    cdef int64_t index, ahead = begin + count
+    cdef int64_t last = min(ahead + tiling.tile, tiling.chain.items) if tiling.burst else 0
     cdef int status
-    if tiling.reach != NEAR and K[1]:
-        share = tiling.tile // max(tiling.link_count, 1) + 1
     for index in range(tiling.link_count):
-        if share and ahead < last:
-            fetch_ahead(tiling, ahead, min(ahead + share, last))
-            ahead += share
+        if ahead < last:
+            fetch_ahead(tiling, ahead, min(ahead + tiling.burst, last))
+            ahead += tiling.burst
         link = tiling.chain.links + index
         if link.command.kind == APPLY:
             status = apply_to_items(hand, link.command, <Operation*>link.command.detail, begin,
@@ -81,7 +78,7 @@ cdef int run_tiles(void* argument, int64_t begin, int64_t end) noexcept nogil:
     cdef bint fits = chain.scratch_size <= 2 * CHAIN_TILE_BYTES
     open_hand(&hand, tiling.run, tiling.current)
     hand.scratch = first_line(space)
-    if tiling.reach == STREAMED and K[0]:
+    if tiling.streams:
         outbox = hand.scratch + 2 * CHAIN_TILE_BYTES
     if not fits:
         if not acquire_block(&block, chain.scratch_size, LINE):
@@ -91,27 +88,42 @@ cdef int run_tiles(void* argument, int64_t begin, int64_t end) noexcept nogil:
     while first < last and not status:
         status = run_tile(tiling, &hand, first, min(tiling.tile, last - first), outbox)
         first += tiling.tile
-    if outbox != NULL:
+    if tiling.streams:
         end_streaming()
     if not fits:
         release_block(&block)
     return status
 
 
-cdef int execute_chain(Run* run, const Pass* current, Chain* chain, int64_t cost) noexcept nogil:
-    cdef Tiling tiling = Tiling(run, current, chain, chain.link_count, chain.tile, NEAR)
-    cdef int64_t threads = min(<int64_t>pool_width(run.context.pool), cost // share_cost())
-    cdef int64_t rounds, touched = 0
+cdef inline void fit_to_memory(Tiling* tiling) noexcept nogil:
+    """Operands that are far away get a tile that a burst before each link can fetch whole."""
+    cdef const Chain* chain = tiling.chain
+    cdef int64_t touched = 0, fetched = 0  # bytes an item
     cdef int index
     for index in range(chain.feed_count):
-        touched += chain.items * chain.feeds[index].itemsize
-    tiling.reach = reach_of(&run.context, touched)
+        touched += chain.feeds[index].itemsize
+    cdef Reach reach = reach_of(&tiling.run.context, touched * chain.items)
+    if reach == NEAR:
+        return
+    tiling.streams = reach == STREAMED
+    for index in range(chain.feed_count):
+        fetched += is_fetched(tiling, chain.feeds + index) * chain.feeds[index].itemsize
+    if fetched:
+        tiling.tile = min(tiling.tile, GRAIN * grains_in(
+            max(FETCH_BURST * chain.link_count // fetched, <int64_t>LEAST_TILE)))
+        tiling.burst = max(FETCH_BURST // fetched, (tiling.tile - 1) // chain.link_count + 1)
+
+
+cdef int execute_chain(Run* run, const Pass* current, Chain* chain, int64_t cost) noexcept nogil:
+    cdef Tiling tiling = Tiling(run, current, chain, chain.link_count, chain.tile, 0, False)
+    cdef int64_t rounds, threads = min(<int64_t>pool_width(run.context.pool), cost // share_cost())
+    fit_to_memory(&tiling)
     # A command that was hoisted from among the links may have failed.
     while tiling.link_count and (chain.links[tiling.link_count - 1].command - current.commands
                                  > load_relaxed(&run.failed_at)):
         tiling.link_count -= 1
     if threads > 1:  # the same number of tiles for each, which matters when there are few
-        rounds = (chain.items - 1) // (threads * chain.tile) + 1
+        rounds = (chain.items - 1) // (threads * tiling.tile) + 1
         tiling.tile = GRAIN * grains_in((chain.items - 1) // (threads * rounds) + 1)
         tiling.tile = max(tiling.tile, <int64_t>LEAST_TILE)
     return measured_for(&run.context, run_tiles, &tiling, (chain.items - 1) // tiling.tile + 1,

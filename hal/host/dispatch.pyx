@@ -15,7 +15,7 @@ from hal.core.executable cimport MOST_BINDINGS, MOST_CONSTANT_BYTES, Entry
 from hal.core.loop cimport GRAIN
 from hal.core.run cimport BAD_INDEX, FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.host.memory cimport Block, acquire_block, release_block
-from hal.native.kernel cimport INDEX_STATUS, MESSAGE_SIZE, Call, Grid
+from hal.native.kernel cimport INDEX_STATUS, MESSAGE_SIZE, Call, Grid, explain_status
 from hal.native.sync cimport load_relaxed, store_relaxed
 from hal.runtime.pool cimport Meter, measured_for
 from hal.runtime.strided cimport copy_strided
@@ -74,11 +74,9 @@ cdef inline int call_kernel(const Launch* launch, Call* call) noexcept nogil:
 
 
 cdef int report_failure(const Launch* launch, int status, char* message) noexcept nogil:
-    message[MESSAGE_SIZE - 1] = 0
-    if message[0] == 0:
-        snprintf(message, MESSAGE_SIZE, "the kernel returned %d", status)
     return fail_command(launch.run, launch.current, launch.command,
-                        BAD_INDEX if status == INDEX_STATUS else FAILED, message)
+                        BAD_INDEX if status == INDEX_STATUS else FAILED,
+                        explain_status(message, status))
 
 
 cdef inline int run_grid(Launch* launch) noexcept nogil:

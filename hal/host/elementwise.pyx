@@ -15,6 +15,7 @@ from hal.core.command cimport (
     shape_of,
     strides_of,
 )
+from hal.core.dispatch cimport ranges_meet
 from hal.core.loop cimport GRAIN, MOST_OPERANDS
 from hal.core.run cimport FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.core.walk cimport Walk, interferes, may_overlap, walk_of
@@ -24,7 +25,7 @@ from hal.native.vector cimport LINE, end_streaming
 from hal.runtime.machine cimport STREAMED, reach_of
 from hal.runtime.pool cimport Body, measured_for
 from hal.runtime.strided cimport copy_strided
-from hal.runtime.tuning cimport CHAIN_TILE_BYTES, LEAST_TILE
+from hal.runtime.tuning cimport CHAIN_TILE_BYTES, STREAMED_PIECE
 
 
 cdef struct Lone:
@@ -49,7 +50,8 @@ cdef int stream_grains(void* argument, int64_t begin, int64_t end) noexcept nogi
     cdef const Operation* operation = lone.operation
     cdef char space[CHAIN_TILE_BYTES + LINE]
     cdef int64_t first = begin * GRAIN, last = min(end * GRAIN, application_of(operation).items)
-    cdef int64_t tile = K[0]
+    cdef int64_t itemsize = regions_of(operation)[operation.region_count - 1].itemsize
+    cdef int64_t tile = GRAIN * grains_in(STREAMED_PIECE // itemsize)
     cdef int status = 0
     cdef Hand hand
     open_hand(&hand, lone.run, lone.current)
@@ -65,7 +67,7 @@ cdef bint should_stream(Run* run, const Pass* current, const Operation* operatio
     cdef const Region* regions = regions_of(operation)
     cdef int index, last = operation.region_count - 1
     cdef int64_t touched = regions[last].high
-    if touched < CHAIN_TILE_BYTES or not can_stream(operation) or not K[0]:
+    if not can_stream(operation):
         return False
     for index in range(last):
         if (resolve_region(operation, index, current.slots)
@@ -80,16 +82,12 @@ cdef inline int share(Run* run, const Pass* current, const Command* command,
     cdef const Application* application = application_of(operation)
     cdef Lone lone = Lone(run, current, command, operation)
     cdef Body body = apply_to_grains
-    if should_stream(run, current, operation):
+    if (regions_of(operation)[operation.region_count - 1].high >= CHAIN_TILE_BYTES
+            and should_stream(run, current, operation)):
         body = stream_grains
     return measured_for(&run.context, body, &lone, grains_in(application.items),
-                        &application.routine.meter, application.routine.is_ufunc)
+                        &application.routine.meter, application.routine.bounded)
 
-
-cdef int64_t K[4]
-def knobs(*v):
-    for i, x in enumerate(v): K[i] = x
-knobs(512)
 
 cdef int set_aside(Lone* lone, Operation* operation, int index, Block* block) noexcept nogil:
     """Copy an input into a new block, and have `operation` read it there."""
@@ -135,23 +133,30 @@ cdef int apply_to_copies(Run* run, const Pass* current, const Command* command,
     return status
 
 
-cdef int execute_apply(Run* run, const Pass* current, const Command* command) noexcept nogil:
+cdef inline bint is_harmless(const Operation* operation, const uint64_t* slots, int output,
+                             int other) noexcept nogil:
+    """A quick test that two operands lie apart, or are one row of an input and its output."""
+    cdef const Region* first = regions_of(operation) + output
+    cdef const Region* second = regions_of(operation) + other
+    if second.access == 0:
+        return True
+    cdef uint64_t here = resolve(first.address, slots), there = resolve(second.address, slots)
+    return not ranges_meet(first, here, second, there) or (
+        here == there and second.access != first.access and operation.ndim == 1
+        and first.itemsize == second.itemsize
+        and strides_of(operation, output)[0] == strides_of(operation, other)[0])
+
+
+cdef int apply_with_overlap(Run* run, const Pass* current, const Command* command) noexcept nogil:
     cdef const Operation* operation = <Operation*>command.detail
     cdef const Application* application = application_of(operation)
     cdef int index, other, input_count = application.routine.input_count
     cdef uint64_t endangered = 0  # a bit for each input that an output would overwrite too soon
-    cdef uint64_t address
     cdef Walk output, operand
-    if application.items == 0:
-        return 0
     for index in range(input_count, operation.region_count):
         output = walk_of(operation, index, resolve_region(operation, index, current.slots))
         for other in range(index):
-            address = resolve_region(operation, other, current.slots)
-            if (address + regions_of(operation)[other].low >= output.end
-                    or address + regions_of(operation)[other].high <= output.start):
-                continue
-            operand = walk_of(operation, other, address)
+            operand = walk_of(operation, other, resolve_region(operation, other, current.slots))
             if other < input_count:
                 endangered |= <uint64_t>interferes(&output, &operand) << other
             elif not application.outputs_disjoint and may_overlap(&output, &operand):
@@ -159,4 +164,17 @@ cdef int execute_apply(Run* run, const Pass* current, const Command* command) no
                                     "two of its outputs are bound to memory that overlaps")
     if endangered:
         return apply_to_copies(run, current, command, endangered)
+    return share(run, current, command, operation)
+
+
+cdef int execute_apply(Run* run, const Pass* current, const Command* command) noexcept nogil:
+    cdef const Operation* operation = <Operation*>command.detail
+    cdef const Application* application = application_of(operation)
+    cdef int index, other
+    if application.items == 0:
+        return 0
+    for index in range(application.routine.input_count, operation.region_count):
+        for other in range(index):
+            if not is_harmless(operation, current.slots, index, other):
+                return apply_with_overlap(run, current, command)
     return share(run, current, command, operation)

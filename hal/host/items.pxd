@@ -43,3 +43,15 @@ cdef int transfer_items(Hand* hand, const Command* command, int64_t items, int64
 cdef inline char* first_line(char* space) noexcept nogil:
     """Align a buffer that has a LINE to spare."""
     return space + -<uint64_t>space % LINE
+
+
+cdef inline void open_call(Call* call, char** bindings, char* message) noexcept nogil:
+    """Set all of an elementwise call but its count, steps and state. memset would be slower."""
+    call.begin[0] = call.begin[1] = call.begin[2] = 0
+    call.end[1] = call.end[2] = 1
+    call.bindings = <void**>bindings
+    call.sizes = call.geometry = NULL
+    call.constants = NULL
+    call.grid = NULL
+    call.message = message
+    message[0] = 0

@@ -1,7 +1,6 @@
 """Runs an elementwise command over a range of its items, counted in the order of its dimensions."""
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdio cimport snprintf
-from libc.string cimport memset
 
 from hal.core.apply cimport Application, application_of, conversions_of
 from hal.core.command cimport (
@@ -20,9 +19,11 @@ from hal.core.command cimport (
 from hal.core.conversion cimport Conversion
 from hal.core.float_errors cimport describe_flags
 from hal.core.loop cimport GRAIN, MOST_OPERANDS, Routine
-from hal.core.run cimport BAD_NUMBER, FAILED, Pass, Run, fail_command, fail_with_raised, remark
+from hal.core.run cimport (
+    BAD_INDEX, BAD_NUMBER, fail_command, fail_with_raised, FAILED, Pass, remark, Run,
+)
 from hal.native.fenv cimport feclearexcept, fetestexcept
-from hal.native.kernel cimport MESSAGE_SIZE
+from hal.native.kernel cimport explain_status, INDEX_STATUS, MESSAGE_SIZE
 from hal.native.vector cimport LINE
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
 from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
@@ -54,11 +55,7 @@ cdef void open_hand(Hand* hand, Run* run, const Pass* current) noexcept nogil:
     hand.thread_state = NULL
     hand.clear_flags = 0
     hand.last_policy = NULL
-    memset(&hand.call, 0, sizeof(hand.call))
-    hand.call.end[1] = hand.call.end[2] = 1
-    hand.call.bindings = <void**>hand.bindings
-    hand.call.message = hand.message
-    hand.message[0] = 0
+    open_call(&hand.call, hand.bindings, hand.message)
 
 
 cdef inline char* locate(const Hand* hand, uint64_t address, int64_t offset) noexcept nogil:
@@ -308,10 +305,9 @@ cdef int report_flags(Hand* hand, const Command* command, const Application* app
 cdef int report_status(Hand* hand, const Command* command, int status) noexcept nogil:
     if is_interrupted(&hand.run.context):
         return 1
-    hand.message[MESSAGE_SIZE - 1] = 0
-    if hand.message[0] == 0:
-        snprintf(hand.message, MESSAGE_SIZE, "the kernel returned %d", status)
-    return fail_command(hand.run, hand.current, command, FAILED, hand.message)
+    return fail_command(hand.run, hand.current, command,
+                        BAD_INDEX if status == INDEX_STATUS else FAILED,
+                        explain_status(hand.message, status))
 
 
 cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,

@@ -164,7 +164,8 @@ class ElementwiseFunction(Compiled):
     def _loop(self, dtypes: tuple[DType, ...]) -> Loop:
         if dtypes not in self._loops:
             code = self._build("elementwise", dtypes, self._outputs)
-            loop = Loop(self.__name__, code.address, 0, dtypes, code.output_dtypes, code)
+            outputs = code.output_dtypes
+            loop = Loop(self.__name__, code.address, 0, dtypes, outputs, code, bounded=code.bounded)
             self._loops.setdefault(dtypes, loop)
         return self._loops[dtypes]
 

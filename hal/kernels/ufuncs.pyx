@@ -44,7 +44,7 @@ def _resolve(ufunc, tuple types):
         raise TypeError(f"the loop of {name} for {', '.join(map(str, dtypes[:ufunc.nin]))} needs "
                         "the interpreter, which apply runs without")
     return Loop(name, <uintptr_t>call_ufunc, <uintptr_t>info, dtypes[:ufunc.nin],
-                dtypes[ufunc.nin:], (ufunc, capsule), is_ufunc=True,
+                dtypes[ufunc.nin:], (ufunc, capsule), is_ufunc=True, bounded=True,
                 follows_errstate=not info.no_floatingpoint_errors)
 
 

@@ -1,4 +1,5 @@
 from libc.stdint cimport int64_t
+from libc.stdio cimport snprintf
 
 
 cdef extern from "hal_kernel.h" nogil:
@@ -24,3 +25,11 @@ cdef extern from "hal_kernel.h" nogil:
         const int64_t* geometry
 
     ctypedef int (*KernelFunction "hal_kernel_function")(const Call* call) noexcept
+
+
+cdef inline char* explain_status(char* message, int status) noexcept nogil:
+    """Return the message of a call that failed, made whole, and written here if it left none."""
+    message[MESSAGE_SIZE - 1] = 0
+    if message[0] == 0:
+        snprintf(message, MESSAGE_SIZE, "the kernel returned %d", status)
+    return message

@@ -88,6 +88,11 @@ cdef enum:  # Elementwise work
     CHAIN_TILE_BYTES = 32 << 10
     # The fewest items in a tile, below which calling a loop costs more than running it.
     LEAST_TILE = 256
+    # What is fetched ahead between two loops. More than a core can have in flight stalls it.
+    FETCH_BURST = 1536
+    # An output that is streamed is made in pieces of this size. Smaller mixes reads and writes
+    # better; larger calls less.
+    STREAMED_PIECE = 2048
     # Rows are packed together if that copies at most this much for each call that it saves.
     SHORT_ROW = 512
     # Temporaries share memory only past this much, since sharing orders their commands.
