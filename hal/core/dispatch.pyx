@@ -156,7 +156,7 @@ cdef int choose_device(Draft* draft, Kernel kernel) except -1:
             f"{kernel!r} runs only on {'the host' if on_host else repr(kernel.device)}, "
             f"and has an operand on {<object>draft.device!r}")
     if not on_host:
-        draft.device = <PyObject*>kernel.device
+        draft.device, draft.off_host = <PyObject*>kernel.device, True
     return 0
 
 
