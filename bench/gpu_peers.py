@@ -181,15 +181,15 @@ class IreeVulkan(Iree, Peer):
 
         return copy
 
-    def scatterer(self, dst, src, job):
-        def scatter():
-            commands = self.record()
-            for dst_offset, src_offset in job.offsets:
-                commands.copy(src, dst, src_offset, dst_offset, job.LENGTH)
-            commands.end()
-            self.execute(commands)
+    def copies(self, dst, src, offsets, length):
+        commands = self.record()
+        for dst_offset, src_offset in offsets:
+            commands.copy(src, dst, src_offset, dst_offset, length)
+        commands.end()
+        self.execute(commands)
 
-        return scatter
+    def scatterer(self, dst, src, job):
+        return partial(self.copies, dst, src, job.offsets, job.LENGTH)
 
     def uploader(self, dst, array):
         staging, mapped = self.staging(array.nbytes)
@@ -200,6 +200,13 @@ class IreeVulkan(Iree, Peer):
         staging, mapped = self.staging(array.nbytes)
         copy = self.copier(staging, src)
         return lambda: (copy(), np.copyto(array, mapped))
+
+
+class IreeRecorded(IreeVulkan):
+    """Copies by way of a command buffer, which IREE may give to another of the GPU's engines."""
+
+    def copier(self, dst, src):
+        return partial(self.copies, dst, src, [(0, 0)], src.byte_length())
 
 
 class Cupy(Peer):

@@ -1,7 +1,7 @@
 """A GPU through Vulkan, beside wgpu, IREE's Vulkan driver and CuPy. Every side waits for its work."""
 
 import numpy as np
-from gpu_peers import Cupy, Hal, IreeVulkan, Wgpu
+from gpu_peers import Cupy, Hal, IreeRecorded, IreeVulkan, Wgpu
 from harness import KiB, MiB, Row, Size
 from operands import Scatter, blank, noise
 
@@ -84,6 +84,7 @@ for name, library in ("hal", Hal), ("wgpu", Wgpu), ("iree", IreeVulkan), ("cupy"
     add_scatter(name + " replayed" * (library in (Hal, Cupy)), library, library.scatterer)
     if library is not IreeVulkan:  # its Python command buffers have no dispatch
         add_chain(name, library)
+add_transfers("iree recorded", IreeRecorded)
 add_scatter("hal copy_blocks", Hal, Hal.block_copier)
 add_scatter("cupy indexed", Cupy, Cupy.block_copier)
 

@@ -14,8 +14,8 @@ from hal.vulkan.api cimport *
 from hal.vulkan.engine cimport Engine, Streams, zero_blocks
 from hal.vulkan.gpu cimport Gpu
 from hal.vulkan.heap cimport (
-    NO_KIND, SLOT_ALIGNMENT, Heap, Place, acquire, find_kind, hold, link_of, offset_of, release,
-    release_all, round_to_class, shifted,
+    NO_KIND, SLOT_ALIGNMENT, Heap, Place, acquire, find_kind, hold, largest_block, link_of,
+    offset_of, release, release_all, round_to_class,
 )
 from hal.vulkan.loader cimport check, require_unforked
 from hal.vulkan.tuning cimport ZEROED_AHEAD
@@ -84,7 +84,8 @@ cdef class Stock:
         unlock(&self.lock)
         if block.chunk != NULL:
             return VK_SUCCESS
-        cdef VkResult result = acquire_zeroed(&self.engine.streams, size, ZEROED_AHEAD // size, block)
+        cdef VkResult result = acquire_zeroed(&self.engine.streams, size, ZEROED_AHEAD // size,
+                                              block)
         if result:
             return result
         cdef Place spare, spares = link_of(block[0])[0]
@@ -178,14 +179,19 @@ cdef class VulkanAllocator(Allocator):
     @property
     def statistics(self):
         """The bytes in this allocator's buffers, and those in allocations that are wholly idle."""
-        cdef const Heap* heap = &self.stock.engine.heap.heap
-        return AllocatorStatistics(self.stock.live_bytes, self.stock.peak_bytes, heap.idle,
-                                   heap.idle_limit)
+        require_unforked()
+        cdef Stock stock = self.stock
+        cdef Heap* heap = &stock.engine.heap.heap
+        return AllocatorStatistics(read_locked(&stock.lock, &stock.live_bytes),
+                                   read_locked(&stock.lock, &stock.peak_bytes),
+                                   read_locked(&heap.lock, &heap.idle), heap.idle_limit)
 
     @property
     def reserved_bytes(self):
         """All that hal holds of the driver's memory: buffers, staging, recordings and idle."""
-        return self.stock.engine.heap.heap.reserved
+        require_unforked()
+        cdef Heap* heap = &self.stock.engine.heap.heap
+        return read_locked(&heap.lock, &heap.reserved)
 
     def trim(self):
         """Give idle memory back to the driver now."""
@@ -201,6 +207,11 @@ cdef class VulkanAllocator(Allocator):
         cdef int64_t natural = MAP_ALIGNMENT if kind & 1 else SLOT_ALIGNMENT
         cdef int64_t size = min(request.size, <int64_t>1 << 61) + min(
             max(request.alignment - natural, 0), <int64_t>1 << 61)
+        cdef int64_t largest = largest_block(&stock.engine.heap.heap, kind)
+        if size > largest:
+            raise ResourceExhaustedError(
+                f"size is {request.size} at alignment {request.alignment}; "
+                f"the limit for one buffer on {self.device!r} is {largest}")
         cdef VulkanBuffer buffer = VulkanBuffer.__new__(VulkanBuffer)
         cdef VkResult result
         with nogil:
@@ -213,7 +224,7 @@ cdef class VulkanAllocator(Allocator):
         check(result, "allocate a buffer")
         buffer.stock, buffer.size = stock, request.size
         stock.count(request.size)
-        buffer.address = shifted(buffer.block, -buffer.block.address & (request.alignment - 1)).address
+        buffer.address = (buffer.block.address + request.alignment - 1) & -request.alignment
         buffer.type_bits = type_bits_of(buffer.block.chunk.flags if kind & 1 else LOCAL)
         if kind & 1:
             buffer.pointer = <char*>buffer.address
@@ -226,6 +237,13 @@ cdef class VulkanAllocator(Allocator):
         raise InvalidArgumentError(
             "a Vulkan device cannot wrap host memory: pass the array to the operation as it is, "
             "or allocate with MemoryType.HOST_VISIBLE and use asarray")
+
+
+cdef int64_t read_locked(Lock* mutex, const int64_t* count) noexcept:
+    lock(mutex)
+    cdef int64_t value = count[0]
+    unlock(mutex)
+    return value
 
 
 cdef int type_bits_of(VkMemoryPropertyFlags flags) noexcept:

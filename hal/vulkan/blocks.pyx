@@ -44,6 +44,7 @@ cdef struct IndexArguments:  # as in index.comp
     uint64_t verdict
     uint32_t count
     uint32_t step
+    uint32_t winner_bits
 
 
 cdef struct Job:
@@ -74,9 +75,12 @@ cdef VkResult pair_on_device(Stream* stream, Job* job, Place* pairs) noexcept no
     cdef Place winners, sides
     cdef int side
     cdef bint may_repeat = job.sides[DST_SIDE].index_size and job.block_size
+    arguments.winner_bits = 1
+    while <int64_t>1 << arguments.winner_bits < 2 * job.count:
+        arguments.winner_bits += 1
     cdef VkResult result = (
         take_scratch(stream, job.count * sizeof(Pair), pairs)
-        or may_repeat and take_scratch(stream, 4 * job.sides[DST_SIDE].block_count, &winners))
+        or may_repeat and take_scratch(stream, <int64_t>4 << arguments.winner_bits, &winners))
     for side in range(2):
         region = job.regions + FIRST_INDEX_REGION + side
         arguments.indices[side] = 0
@@ -163,10 +167,12 @@ cdef VkResult pair_on_host(Stream* stream, const Job* job, Pair** pairs) noexcep
     if not result and stream.run != NULL:  # a recording's indices are lists, checked long ago
         check_indices(&stream.staging, &indexed, &bad)
     if bad.position >= 0:
-        report_index(stream.run, job.current, job.command, Verdict(bad.bits, bad.position, bad.side))
+        report_index(stream.run, job.current, job.command,
+                     Verdict(bad.bits, bad.position, bad.side))
     elif not result and job.block_size:
         pairs[0] = <Pair*>malloc(job.count * sizeof(Pair))
-        result = VK_ERROR_OUT_OF_HOST_MEMORY if pairs[0] == NULL else write_pairs(&indexed, pairs[0])
+        result = (VK_ERROR_OUT_OF_HOST_MEMORY if pairs[0] == NULL
+                  else write_pairs(&indexed, pairs[0]))
     free(fetched[DST_SIDE])
     free(fetched[SRC_SIDE])
     return result

@@ -94,8 +94,8 @@ cdef int require_valid_dispatch(Heap* heap, const Command* command,
     for axis in range(3):
         if dispatch.grid.workgroup[axis] != kernel.workgroup[axis]:
             raise InvalidArgumentError(
-                f"workgroup_size is {tuple((<Dispatch*>dispatch).grid.workgroup)}, but the shader of {kernel!r} "
-                f"fixes it at {kernel.workgroup_size}")
+                f"workgroup_size is {dispatch.grid.workgroup[axis]} on axis {axis}, "
+                f"but the shader of {kernel!r} fixes it at {kernel.workgroup_size}")
         if dispatch.grid.offset[axis] and not pipeline_of(dispatch).takes_offset:
             raise InvalidArgumentError(f"offset moves only gl_GlobalInvocationID, "
                                        f"which {kernel!r} does not read")

@@ -27,9 +27,6 @@ cdef struct Toolkit:
     # From these sizes on, the driver's own commands move bytes instead of move.comp.
     int64_t driver_size_local
     int64_t driver_size_mapped
-    int64_t group_bytes
-    int64_t largest_piece
-    int64_t spin
     const Pipeline* move
     const Pipeline* strided
     const Pipeline* index

@@ -215,7 +215,7 @@ cdef VkResult allocate_sets(Encoder* encoder, const Pipeline* pipeline,
     info.descriptorPool = (<VkDescriptorPool*>encoder.descriptor_pools.items)[
         encoder.descriptor_pools_used - 1]
     info.descriptorSetCount = pipeline.set_count
-    info.pSetLayouts = pipeline.set_layouts
+    info.pSetLayouts = &pipeline.set_layouts[0]
     return encoder.toolkit.gpu.vk.vkAllocateDescriptorSets(encoder.toolkit.gpu.handle, &info, sets)
 
 
@@ -243,9 +243,10 @@ cdef VkResult launch(Encoder* encoder, const Pipeline* pipeline, const void* pus
 
 
 cdef VkResult launch_row(Encoder* encoder, Row row) noexcept nogil:
-    cdef MoveArguments arguments = MoveArguments(row, 0)
+    cdef MoveArguments arguments
+    arguments.only, arguments.table = row, 0
     return launch(encoder, encoder.toolkit.move, &arguments,
-                  <int64_t>row.size * GROUP_SIZE // encoder.toolkit.group_bytes + 1)
+                  <int64_t>row.size * GROUP_SIZE // GROUP_BYTES + 1)
 
 
 cdef VkResult flush_rows(Encoder* encoder) noexcept nogil:
@@ -257,7 +258,8 @@ cdef VkResult flush_rows(Encoder* encoder) noexcept nogil:
     cdef VkResult result = embed(encoder, encoder.rows.items, count * sizeof(Row), &table)
     if result:
         return result
-    cdef MoveArguments arguments = MoveArguments(Row(0, 0, 0, 0), device_address_of(table))
+    cdef MoveArguments arguments
+    arguments.only, arguments.table = Row(0, 0, 0, 0), device_address_of(table)
     result = bind(encoder, encoder.toolkit.move, &arguments)
     if result == VK_SUCCESS:
         encoder.toolkit.gpu.vk.vkCmdDispatch(encoder.commands, 1, count, 1)

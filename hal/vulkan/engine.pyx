@@ -14,9 +14,7 @@ from hal.vulkan.heap cimport NO_KIND, HeapOwner, Place, find_kind, link_of, trim
 from hal.vulkan.pipeline cimport Pipeline, PipelineOwner
 from hal.vulkan.processor cimport fail_run, process
 from hal.vulkan.stream cimport Stream, create_stream, destroy_stream, settle
-from hal.vulkan.tuning cimport (
-    DEVICE_SPIN_NANOSECONDS, DRIVER_COPY_SIZE, GROUP_BYTES, LARGEST_PIECE,
-)
+from hal.vulkan.tuning cimport DRIVER_COPY_SIZE
 
 from hal.vulkan.executable import load_built_ins
 
@@ -37,17 +35,6 @@ cdef class Engine:
         # Within a card's own memory, shaders outrun its copy engines several times over.
         toolkit.driver_size_local = INT64_MAX if logical.gpu.is_discrete else DRIVER_COPY_SIZE
         toolkit.driver_size_mapped = DRIVER_COPY_SIZE
-        toolkit.group_bytes = GROUP_BYTES
-        toolkit.largest_piece = LARGEST_PIECE
-        toolkit.spin = DEVICE_SPIN_NANOSECONDS
-        import os  # TRY
-        get = lambda name, value: int(os.environ.get("HAL_TRY_" + name, value))  # TRY
-        toolkit.driver_size_local = get("LOCAL", toolkit.driver_size_local)  # TRY
-        toolkit.driver_size_mapped = get("MAPPED", toolkit.driver_size_mapped)  # TRY
-        toolkit.group_bytes = get("GROUP", toolkit.group_bytes)  # TRY
-        toolkit.largest_piece = get("PIECE", toolkit.largest_piece)  # TRY
-        toolkit.spin = get("SPIN", toolkit.spin)  # TRY
-        if get("NOBAR", 0): toolkit.constants_kind = toolkit.staging_kind  # TRY
         self.built_ins = load_built_ins(logical, ["move", "strided", "index", "grid"])
         toolkit.move = built_in(self, 0)
         toolkit.strided = built_in(self, 1)

@@ -45,13 +45,18 @@ def load_kernels(
     optimize: bool,
 ) -> list[Kernel]:
     """Return a kernel for each compute entry point. All checks come before the driver is called."""
-    reflection = Reflection(spirv.parse(code))
+    parsed = spirv.parse(code)
+    if any(each.opcode == spirv.Op.TYPE_FORWARD_POINTER for each in parsed.instructions):
+        raise InvalidArgumentError(
+            "the module uses buffer references; hal must see each buffer as a binding"
+        )
+    reflection = Reflection(parsed)
     require_features(logical, reflection)
     values = pack_specialization(reflection, specialization)
     entries = reflection.entry_points(values)
     for entry in entries:
         require_within_limits(logical.limits, entry)
-    validate(spirv.assemble(reflection.module), logical.scalar_layout)
+    validate(spirv.assemble(parsed), logical.scalar_layout)
     modules = [bound_entry_point(reflection, entry) for entry in entries]
     bounds = 0, free_binding(reflection), True, 0
     kernels = []
@@ -143,12 +148,14 @@ def pack_specialization(reflection: Reflection, given: Mapping[Any, Any]) -> dic
 def require_within_limits(limits: Mapping[str, Any], entry: EntryPoint) -> None:
     size = entry.workgroup_size
     uniforms = sum(descriptor.is_uniform for descriptor in entry.descriptors)
+    sets = 1 + max((descriptor.set for descriptor in entry.descriptors), default=0)
     widths = zip("xyz", size, limits["maxComputeWorkGroupSize"], strict=True)
     for what, count, limit in (
         *((f"items along {axis} in a workgroup", width, most) for axis, width, most in widths),
         ("items in a workgroup", math.prod(size), limits["maxComputeWorkGroupInvocations"]),
         ("bytes of shared memory", entry.shared_size, limits["maxComputeSharedMemorySize"]),
         ("bytes of push constants", push_size_of(entry.constants), limits["maxPushConstantsSize"]),
+        ("descriptor sets", sets, limits["maxBoundDescriptorSets"]),
         # One uniform buffer holds the kernel's bounds.
         ("uniform buffers", uniforms, limits["maxPerStageDescriptorUniformBuffers"] - 1),
         (

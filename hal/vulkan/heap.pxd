@@ -38,6 +38,7 @@ cdef struct Chunk:
     int64_t slot_count
     # The heap's lock guards the rest, except that a slot's holder owns its link.
     int64_t used
+    int64_t idle_since
     int64_t untouched  # slots from here on have never been used
     Place free
     Place* links  # the next block after each slot, in the free list or in its holder's list
@@ -54,6 +55,7 @@ cdef struct Heap:
     Gpu* gpu
     uint32_t usable_types
     int64_t idle_limit
+    Heap* next  # among all heaps; the sweeper's lock guards it
     Lock lock  # guards the rest, and is never held across a call to the driver
     SizeClass* classes  # [MEMORY_KINDS][SIZE_CLASSES]
     Vector chunks  # of Chunk*, by address
@@ -70,12 +72,13 @@ cdef class HeapOwner:
 
 # Returns the first kind with all of `flags`, or NO_KIND. It is mapped if HOST_VISIBLE is among them.
 cdef int find_kind(const Heap* heap, VkMemoryPropertyFlags flags) noexcept nogil
+cdef int64_t largest_block(const Heap* heap, int kind) noexcept nogil
 cdef int64_t round_to_class(int64_t size) noexcept nogil
 # A block starts SLOT_ALIGNMENT-aligned in its chunk, and any place inside it stands for it.
 cdef VkResult acquire(Heap* heap, int kind, int64_t size, Place* block) noexcept nogil
 cdef void release(Heap* heap, Place block) noexcept nogil
 cdef void release_all(Heap* heap, Place* blocks) noexcept nogil  # empties a list made by `hold`
-cdef int64_t trim(Heap* heap) noexcept nogil  # returns the bytes given back
+cdef void trim(Heap* heap) noexcept nogil
 cdef Place locate(Heap* heap, uint64_t address) noexcept nogil
 
 

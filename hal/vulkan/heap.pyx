@@ -1,18 +1,23 @@
 """Sub-allocates device memory in size classes, and finds the chunk that holds an address."""
 cimport cython
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memmove
 
 from hal.core.command cimport ON_DEVICE
-from hal.native.sync cimport Atomic, add_relaxed
-from hal.runtime.lock cimport lock, unlock
+from hal.native.sync cimport (
+    Atomic, add_relaxed, coarse_now, load_relaxed, name_thread, replace_seq, sleep_while,
+    start_thread, store_seq,
+)
+from hal.runtime.lock cimport Lock, lock, unlock
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
 from hal.vulkan.gpu cimport Gpu, LogicalDevice
 from hal.vulkan.loader cimport check
-from hal.vulkan.tuning cimport LARGEST_SHARED_CHUNK, MOST_IDLE_BYTES, SMALLEST_CHUNK
+from hal.vulkan.tuning cimport IDLE_SECONDS, LARGEST_SHARED_CHUNK, MOST_IDLE_BYTES, SMALLEST_CHUNK
 from hal.vulkan.vector cimport append
+
+import atexit
 
 
 cdef extern from *:
@@ -23,6 +28,14 @@ cdef enum:
                    | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
 
 cdef Atomic addresses_given  # by all devices; 2**62 of them outlast any process
+cdef int64_t SECOND = 1_000_000_000
+
+# One thread, which lives while any heap has idle chunks, gives the old ones back. It holds this
+# lock, which guards the next two, whenever it is in a heap or in the driver.
+cdef Lock sweep_lock
+cdef Heap* all_heaps
+cdef bint is_exiting
+cdef Atomic is_sweeping
 
 
 @cython.final
@@ -46,10 +59,14 @@ cdef class HeapOwner:
         self.heap.usable_types = needs.memoryTypeBits
         cdef int local = find_kind(&self.heap, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
         self.heap.idle_limit = min(<int64_t>MOST_IDLE_BYTES, heap_size_of(gpu, local) // 8)
+        with nogil:
+            start_sweeping(&self.heap)
 
     def __dealloc__(self):
         if self.heap.classes != NULL and not loader.is_forked:
-            trim(&self.heap)  # each block's holder also holds this object, so all are idle
+            with nogil:
+                stop_sweeping(&self.heap)
+                trim(&self.heap)  # each block's holder also holds this object, so all are idle
             free(self.heap.classes)
             free(self.heap.chunks.items)
 
@@ -65,6 +82,10 @@ cdef int find_kind(const Heap* heap, VkMemoryPropertyFlags flags) noexcept nogil
 
 cdef inline int64_t heap_size_of(const Gpu* gpu, int kind) noexcept nogil:
     return gpu.memory.memoryHeaps[gpu.memory.memoryTypes[kind // 2].heapIndex].size
+
+
+cdef int64_t largest_block(const Heap* heap, int kind) noexcept nogil:
+    return min(heap.gpu.largest_allocation, heap_size_of(heap.gpu, kind)) & -SLOT_ALIGNMENT
 
 
 cdef inline int step_shift(int64_t size) noexcept nogil:
@@ -239,10 +260,10 @@ cdef VkResult grow(Heap* heap, int kind, int64_t slot_size, int64_t slot_count,
 
 
 cdef VkResult acquire(Heap* heap, int kind, int64_t size, Place* block) noexcept nogil:
-    cdef int64_t largest = min(heap.gpu.largest_allocation, heap_size_of(heap.gpu, kind))
-    if size > largest or round_to_class(max(size, 1)) > largest:
+    cdef int64_t largest = largest_block(heap, kind)
+    if size > largest:
         return VK_ERROR_OUT_OF_DEVICE_MEMORY
-    size = round_to_class(max(size, 1))
+    size = min(round_to_class(max(size, 1)), largest)
     cdef SizeClass* size_class = class_at(heap, kind, class_of(size))
     lock(&heap.lock)
     cdef bint has_room = size_class.open != NULL
@@ -250,7 +271,7 @@ cdef VkResult acquire(Heap* heap, int kind, int64_t size, Place* block) noexcept
         block[0] = take_slot(heap, size_class.open)
     # Each chunk doubles its class, so many small buffers need few allocations.
     cdef int64_t wanted = min(max(size_class.bytes, <int64_t>SMALLEST_CHUNK),
-                              <int64_t>LARGEST_SHARED_CHUNK)
+                              <int64_t>LARGEST_SHARED_CHUNK, largest)
     unlock(&heap.lock)
     if has_room or grow(heap, kind, size, max(wanted // size, 1), block) == VK_SUCCESS:
         return VK_SUCCESS
@@ -268,10 +289,14 @@ cdef void release(Heap* heap, Place block) noexcept nogil:
     chunk.used -= 1
     if chunk.used == 0:
         heap.idle += chunk.size
-    cdef bint is_over = heap.idle > heap.idle_limit
+        chunk.idle_since = coarse_now()
+    cdef int64_t idle = heap.idle
     unlock(&heap.lock)
-    if is_over:
-        shrink(heap, heap.idle_limit)
+    if idle > heap.idle_limit:
+        shrink(heap, heap.idle_limit, INT64_MAX)
+    if idle and not load_relaxed(&is_sweeping) and replace_seq(&is_sweeping, False, True):
+        if start_thread(sweep_until_empty, NULL) != 0:
+            store_seq(&is_sweeping, False)  # the next release tries again
 
 
 cdef void release_all(Heap* heap, Place* blocks) noexcept nogil:
@@ -282,17 +307,19 @@ cdef void release_all(Heap* heap, Place* blocks) noexcept nogil:
         release(heap, block)
 
 
-cdef Chunk* remove_idle_chunk(Heap* heap) noexcept nogil:
-    """Take out an idle chunk that is over the limit on its own, or else the oldest."""
+cdef Chunk* remove_idle_chunk(Heap* heap, int64_t idle_before) noexcept nogil:
+    """Take out an idle chunk that is over the limit on its own, or else the one idle longest."""
     cdef Chunk** chunks = <Chunk**>heap.chunks.items
     cdef int64_t index, chosen = -1
     for index in range(heap.chunks.count):
         if chunks[index].used == 0:
-            if chosen < 0 or chunks[index].identity < chunks[chosen].identity:
-                chosen = index
             if chunks[index].size > heap.idle_limit:
                 chosen = index
                 break
+            if chunks[index].idle_since < idle_before:
+                chosen, idle_before = index, chunks[index].idle_since
+    if chosen < 0:
+        return NULL
     cdef Chunk* chunk = chunks[chosen]
     heap.chunks.count -= 1
     memmove(chunks + chosen, chunks + chosen + 1, (heap.chunks.count - chosen) * sizeof(Chunk*))
@@ -303,18 +330,72 @@ cdef Chunk* remove_idle_chunk(Heap* heap) noexcept nogil:
     return chunk
 
 
-cdef int64_t shrink(Heap* heap, int64_t limit) noexcept nogil:
+cdef int64_t shrink(Heap* heap, int64_t limit, int64_t idle_before) noexcept nogil:
+    """Return the bytes that are still idle."""
     cdef Chunk* chunk
-    cdef int64_t freed = 0
+    cdef int64_t idle
     while True:
         lock(&heap.lock)
-        chunk = remove_idle_chunk(heap) if heap.idle > limit else NULL
+        idle = heap.idle
+        chunk = remove_idle_chunk(heap, idle_before) if idle > limit else NULL
         unlock(&heap.lock)
         if chunk == NULL:
-            return freed
-        freed += chunk.size
+            return idle
         destroy_chunk(heap.gpu, chunk)
 
 
-cdef int64_t trim(Heap* heap) noexcept nogil:
-    return shrink(heap, 0)
+cdef void trim(Heap* heap) noexcept nogil:
+    shrink(heap, 0, INT64_MAX)
+
+
+cdef void start_sweeping(Heap* heap) noexcept nogil:
+    global all_heaps
+    lock(&sweep_lock)
+    heap.next = all_heaps
+    all_heaps = heap
+    unlock(&sweep_lock)
+
+
+cdef void stop_sweeping(Heap* heap) noexcept nogil:
+    cdef Heap** link = &all_heaps
+    lock(&sweep_lock)
+    while link[0] != NULL and link[0] != heap:
+        link = &link[0].next
+    if link[0] == heap:
+        link[0] = heap.next
+    unlock(&sweep_lock)
+
+
+cdef bint sweep() noexcept nogil:
+    """Return whether there will be more to give back."""
+    cdef int64_t idle = 0
+    lock(&sweep_lock)
+    cdef Heap* heap = NULL if is_exiting else all_heaps
+    while heap != NULL:
+        idle += shrink(heap, 0, coarse_now() - IDLE_SECONDS * SECOND)
+        heap = heap.next
+    unlock(&sweep_lock)
+    return idle > 0
+
+
+cdef void* sweep_until_empty(void* _unused) noexcept nogil:
+    name_thread("hal-vulkan")
+    while True:
+        sleep_while(&is_sweeping, True, SECOND)
+        if not sweep():
+            # Whoever idles a chunk after the second look sees the flag down, through the heap's
+            # lock, and starts another thread.
+            store_seq(&is_sweeping, False)
+            if not sweep() or not replace_seq(&is_sweeping, False, True):
+                return NULL
+
+
+@atexit.register
+def leave_driver_alone():
+    """The driver's own exit handlers must not find the sweeper inside it."""
+    global is_exiting
+    if not loader.is_forked:
+        with nogil:
+            lock(&sweep_lock)
+            is_exiting = True
+            unlock(&sweep_lock)

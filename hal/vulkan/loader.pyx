@@ -27,7 +27,8 @@ cdef enum:
     MOST_QUEUE_FAMILIES = 32
 
 cdef object searching = threading.Lock()
-cdef tuple search_result = None  # the instance behind it lasts as long as the process
+cdef tuple search_result = None
+cdef VkInstance instance_handle  # lasts as long as the process
 
 
 cdef int refuse_result(VkResult result, const char* what) except -1:
@@ -73,7 +74,7 @@ def find_adapters():
 
 
 cdef tuple search():
-    global find_device_function
+    global find_device_function, instance_handle
     cdef void* library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL)
     if library == NULL:
         return (), f"libvulkan.so.1 was not found: {INSTALL}"
@@ -84,11 +85,18 @@ cdef tuple search():
     if result != VK_SUCCESS:
         return (), f"the Vulkan loader found no Vulkan 1.2 driver (VkResult {result}): {INSTALL}"
     find_device_function = find(handle, "vkGetDeviceProcAddr")
+    instance_handle = handle
+    return list_adapters()
 
+
+def list_adapters():
+    """Ask the driver anew for what `find_adapters`, which must have found some, remembers."""
+    if instance_handle == NULL:
+        raise FailedPreconditionError("the Vulkan loader has not been opened")
     cdef VkPhysicalDevice[MOST_ADAPTERS] handles
     cdef uint32_t index, count = MOST_ADAPTERS
     cdef Adapter adapter
-    if instance.vkEnumeratePhysicalDevices(handle, &count, handles) < 0:
+    if instance.vkEnumeratePhysicalDevices(instance_handle, &count, handles) < 0:
         count = 0
     ranked, reasons = [], []
     for index in range(count):
@@ -197,11 +205,14 @@ cdef frozenset list_extensions(VkPhysicalDevice handle):
 
 
 cdef bint choose_queue_family(Adapter adapter) noexcept:
+    """Prefer a family without graphics: it answers sooner, and leaves the desktop its turn."""
     cdef VkQueueFamilyProperties[MOST_QUEUE_FAMILIES] families
-    cdef uint32_t index, count = MOST_QUEUE_FAMILIES
+    cdef uint32_t flags, unwanted, index, count = MOST_QUEUE_FAMILIES
     instance.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, &count, families)
-    for index in range(int(os.environ.get("HAL_TRY_FAMILY", 0)), count):
-        if families[index].queueFlags & VK_QUEUE_COMPUTE_BIT:
-            adapter.queue_family = index
-            return True
+    for unwanted in (VK_QUEUE_GRAPHICS_BIT, 0):
+        for index in range(count):
+            flags = families[index].queueFlags
+            if flags & VK_QUEUE_COMPUTE_BIT and not flags & unwanted:
+                adapter.queue_family = index
+                return True
     return False

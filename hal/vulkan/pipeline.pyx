@@ -105,13 +105,12 @@ cdef class PipelineOwner:
 
 cdef int describe(const Gpu* gpu, Pipeline* pipeline, descriptors) except -1:
     cdef Descriptor* descriptor
-    cdef uint32_t most_sets = min(<uint32_t>MOST_SETS, gpu.limits.maxBoundDescriptorSets)
     if len(descriptors) > MOST_BINDINGS + 1:
         raise OutOfRangeError(
             f"the kernel has {len(descriptors) - 1} bindings; the limit is {MOST_BINDINGS}")
     for number, binding, is_uniform, least_size in descriptors:
-        if number >= most_sets:
-            raise OutOfRangeError(f"the kernel uses set {number}; the limit is {most_sets - 1}")
+        if number >= MOST_SETS:
+            raise OutOfRangeError(f"the kernel uses set {number}; the limit is {MOST_SETS - 1}")
         descriptor = pipeline.descriptors + pipeline.descriptor_count
         pipeline.descriptor_count += 1
         descriptor.set, descriptor.binding, descriptor.least_size = number, binding, least_size

@@ -39,7 +39,7 @@ cdef bint suits_host(Stream* stream, const Pass* current, const Command* command
         if address & ON_DEVICE:
             return False
         chunk = locate(stream.toolkit.heap, address).chunk
-        if chunk != NULL and (stream.has_work or chunk.flags & LIKE_HOST_MEMORY != LIKE_HOST_MEMORY):
+        if chunk != NULL and (stream.has_work or LIKE_HOST_MEMORY & ~chunk.flags):
             return False
         has_plain |= chunk == NULL
         has_mapped |= chunk != NULL
@@ -146,5 +146,5 @@ cdef void process(Stream* stream) noexcept nogil:
             if result:
                 break
     cdef VkResult settled = settle(stream)
-    if result < 0 or settled:
+    if latest != NULL and (result < 0 or settled):
         fail_run(run, latest, index, result if result < 0 else settled)

@@ -1,6 +1,8 @@
 """Finds out what the entry points of a SPIR-V module take. This is not a full validation."""
 
 import functools
+import operator
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 
 MOST_MEMBERS = 256  # scalars in a push-constant block: more than any device has room for
 DEEPEST_TYPE = 64
+HIGHEST_BINDING = 0xFFFF  # drivers may keep an entry for each number up to the highest
 SUBGROUP_OPCODES = range(333, 367)
 # The operands through which an instruction can name a buffer or a built-in, or call a function.
 MENTIONS: dict[int, slice] = {
@@ -33,6 +36,15 @@ MENTIONS: dict[int, slice] = {
     Op.SELECT: slice(2, None),
     Op.PHI: slice(2, None),
     Op.RETURN_VALUE: slice(0, 1),
+}
+# What the length of an array is usually computed with, from numbers that are not negative.
+ARITHMETIC: dict[int, Callable[[int, int], int]] = {
+    Op.I_ADD: operator.add,
+    Op.I_SUB: operator.sub,
+    Op.I_MUL: operator.mul,
+    Op.SHIFT_LEFT_LOGICAL: lambda a, b: a << min(b, 32),
+    **dict.fromkeys([Op.U_DIV, Op.S_DIV], lambda a, b: a // b if b else -1),
+    **dict.fromkeys([Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC], operator.rshift),
 }
 
 
@@ -169,7 +181,7 @@ class Reflection:
             )
         elif Op.TYPE_VOID <= opcode <= Op.TYPE_FUNCTION:
             self.types[self._new_id(words[0])] = self._new_type(opcode, words[1:])
-        elif Op.CONSTANT <= opcode <= Op.SPEC_CONSTANT_COMPOSITE:
+        elif Op.CONSTANT <= opcode <= Op.SPEC_CONSTANT_OP:
             self.constants[self._new_id(words[1])] = instruction
         elif opcode == Op.VARIABLE:
             pointer = self.types[words[0]]
@@ -260,15 +272,16 @@ class Reflection:
         return mentioned, opcodes
 
     def _workgroup_size(self, function: int, sizes: "Sizes") -> tuple[int, ...]:
-        for number in self.built_ins(spirv.WORKGROUP_SIZE):
-            words = self.constants[number].words
-            size = tuple(sizes.value(part) for part in (words[2], words[3], words[4]))
-            if 0 in size:
-                raise InvalidArgumentError(
-                    f"the workgroup size is {size}: each axis must be a positive constant"
-                )
-            return size
-        return self.local_sizes[function]
+        if marked := self.built_ins(spirv.WORKGROUP_SIZE):
+            words = self.constants[min(marked)].words
+            size = tuple(sizes.values.get(part, 0) for part in (words[2], words[3], words[4]))
+        else:
+            size = self.local_sizes[function]
+        if 0 in size:
+            raise InvalidArgumentError(
+                f"the workgroup size is {size}: each axis must be a positive constant"
+            )
+        return size
 
     def _descriptor(self, variable: int, sizes: "Sizes") -> Descriptor:
         storage, pointee = self.variables[variable]
@@ -282,6 +295,10 @@ class Reflection:
             )
         if Decoration.BINDING not in own or Decoration.DESCRIPTOR_SET not in own:
             raise malformed(f"buffer {name or variable!r} has no set or no binding")
+        if own[Decoration.BINDING] > HIGHEST_BINDING:
+            raise OutOfRangeError(
+                f"the module uses binding {own[Decoration.BINDING]}; the limit is {HIGHEST_BINDING}"
+            )
         members = [self.decorations[pointee, member] for member in range(len(block.words))]
         is_uniform = (
             storage == Storage.UNIFORM
@@ -340,23 +357,33 @@ class Sizes:
 
     def __init__(self, reflection: Reflection, specialization: Mapping[int, bytes]) -> None:
         self.reflection = reflection
-        self.specialization = specialization
         self.extents: dict[int, int] = {}
+        self.values: dict[int, int] = {}  # the first word of each constant that can be worked out
+        for number, (opcode, words) in reflection.constants.items():
+            spec_id = reflection.decorations[number, None].get(Decoration.SPEC_ID, -1)
+            if spec_id in specialization:
+                self.values[number] = int.from_bytes(specialization[spec_id][:4], sys.byteorder)
+            elif opcode in (Op.CONSTANT, Op.SPEC_CONSTANT):
+                self.values[number] = words[2]
+            elif opcode == Op.SPEC_CONSTANT_OP and (value := self._compute(words[2:])) >= 0:
+                self.values[number] = value & 0xFFFFFFFF
 
-    def value(self, number: int) -> int:
-        """Return an integer constant, or 0 if it is computed from others."""
-        opcode, words = self.reflection.constants.get(number, (None, ()))
-        if opcode not in (Op.CONSTANT, Op.SPEC_CONSTANT):
-            return 0
-        spec_id = self.reflection.decorations[number, None].get(Decoration.SPEC_ID, -1)
-        if spec_id in self.specialization:
-            return int.from_bytes(self.specialization[spec_id], "little")
-        return words[2]
+    def _compute(self, words: tuple[int, ...]) -> int:
+        """Return a negative number for what cannot be worked out."""
+        if words[0] == Op.COMPOSITE_EXTRACT and words[1] in self.reflection.constants:
+            opcode, composite = self.reflection.constants[words[1]]
+            if opcode in (Op.CONSTANT_COMPOSITE, Op.SPEC_CONSTANT_COMPOSITE):
+                return self.values.get(composite[2 + words[2]], -1)
+        elif words[0] in ARITHMETIC:
+            left, right = self.values.get(words[1], -1), self.values.get(words[2], -1)
+            if 0 <= left < 1 << 31 and 0 <= right < 1 << 31:
+                return ARITHMETIC[words[0]](left, right)
+        return -1
 
     def repetition(self, number: int) -> tuple[int, int]:
         """Return the count and the stride of the items of a vector, a matrix or an array."""
         opcode, words, *_ = self.reflection.types[number]
-        count = self.value(words[1]) if opcode == Op.TYPE_ARRAY else words[1]
+        count = self.values.get(words[1], 0) if opcode == Op.TYPE_ARRAY else words[1]
         stride = self.reflection.decorations[number, None].get(Decoration.ARRAY_STRIDE)
         return count, stride or self.extent(words[0])
 

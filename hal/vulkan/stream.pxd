@@ -61,6 +61,7 @@ cdef struct Stream:
     Context staging  # never interrupted: a part of a piece would send stale bytes on
     VkSemaphore timeline
     uint64_t submitted
+    uint64_t completed  # as far as the host has seen
     Frame frames[FRAME_COUNT]
     int current
     int64_t batch_limit  # of command buffers in a frame

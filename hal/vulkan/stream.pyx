@@ -158,8 +158,10 @@ cdef VkResult wait_for(Stream* stream, uint64_t value) noexcept nogil:
     """Work on the device cannot be called back, so this notes an interrupt and goes on waiting."""
     cdef Gpu* gpu = stream.toolkit.gpu
     cdef uint64_t reached = 0
-    cdef VkResult result = VK_TIMEOUT
-    cdef int64_t spin_until = 0 if gpu.is_cpu else now() + stream.toolkit.spin
+    cdef VkResult result
+    if value <= stream.completed:
+        return VK_SUCCESS
+    cdef int64_t spin_until = 0 if gpu.is_cpu else now() + DEVICE_SPIN_NANOSECONDS
     while now() < spin_until and reached < value:
         if gpu.vk.vkGetSemaphoreCounterValue(gpu.handle, stream.timeline, &reached):
             break
@@ -169,13 +171,18 @@ cdef VkResult wait_for(Stream* stream, uint64_t value) noexcept nogil:
     # Even after spinning: on a lost device the counter may hold anything, and this call says so.
     while True:
         result = gpu.vk.vkWaitSemaphores(gpu.handle, &info, POLL_NANOSECONDS)
-        if result != VK_TIMEOUT or load_relaxed(&gpu.is_lost):
+        # A wait that lacked memory says nothing of the work, whose memory must not be reused yet.
+        if load_relaxed(&gpu.is_lost) or result not in (
+                VK_TIMEOUT, VK_ERROR_OUT_OF_HOST_MEMORY, VK_ERROR_OUT_OF_DEVICE_MEMORY):
             break
         if stream.run != NULL:
             is_interrupted(&stream.run.context)
     if result:
         store_relaxed(&gpu.is_lost, True)
-    return VK_ERROR_DEVICE_LOST if load_relaxed(&gpu.is_lost) else VK_SUCCESS
+    if load_relaxed(&gpu.is_lost):
+        return VK_ERROR_DEVICE_LOST
+    stream.completed = value
+    return VK_SUCCESS
 
 
 cdef VkResult retire(Stream* stream, Frame* frame) noexcept nogil:
@@ -213,10 +220,10 @@ cdef VkResult advance(Stream* stream) noexcept nogil:
     cdef bint keeps_pace = frame.is_submitted  # with the device, now that every frame is out
     cdef int64_t batched = frame.batch.count
     cdef VkResult retired = retire(stream, frame)
-    cdef int64_t time = now()
+    cdef int64_t timely, time = now()
     if keeps_pace:
-        stream.batch_limit = max(1, min(batched * BATCH_NANOSECONDS // (time - stream.advanced_at + 1),
-                                        4 * batched, <int64_t>MOST_BATCHED))
+        timely = batched * BATCH_NANOSECONDS // (time - stream.advanced_at + 1)
+        stream.batch_limit = max(1, min(timely, 4 * batched, <int64_t>MOST_BATCHED))
     stream.encoder, stream.advanced_at = &frame.encoder, time
     return result or retired or is_interrupted(&stream.run.context) and STOPPED
 
@@ -224,7 +231,7 @@ cdef VkResult advance(Stream* stream) noexcept nogil:
 cdef VkResult make_room(Stream* stream) noexcept nogil:
     cdef const Frame* frame = stream.frames + stream.current
     stream.has_work = True
-    if stream.run != NULL and (frame.load >= stream.toolkit.largest_piece
+    if stream.run != NULL and (frame.load >= LARGEST_PIECE
                                or frame.batch.count >= stream.batch_limit):
         return advance(stream)
     return VK_SUCCESS

@@ -93,9 +93,9 @@ cdef inline bint is_embedded(const Stream* stream, int64_t length) noexcept nogi
     return length <= (MOST_EMBEDDED if stream.encoder.is_reusable else MOST_EMBEDDED_ONCE)
 
 
-cdef inline int64_t piece_of(const Stream* stream, int64_t length) noexcept nogil:
+cdef inline int64_t piece_of(int64_t length) noexcept nogil:
     """Cut even a short transfer into a few pieces, so that the host and the device overlap."""
-    return min(max(length // 4, <int64_t>SMALLEST_PIECE), stream.toolkit.largest_piece) & -4096
+    return min(max(length // 4, <int64_t>SMALLEST_PIECE), <int64_t>LARGEST_PIECE) & -4096
 
 
 cdef VkResult embed_host(Stream* stream, Place* place, int64_t low, int64_t high) noexcept nogil:
@@ -122,9 +122,9 @@ cdef VkResult stage_bytes(Stream* stream, Place dst, Place src, int64_t size) no
                 or defer_upload(stream, staging, <char*>src.address, size)
                 or encode_copy(stream.encoder, dst, staging, size))
     return (open_staging(stream, size, &staging) or encode_copy(stream.encoder, staging, src, size)
-            or defer_download(stream,
-                              HostMove(<char*>dst.address, <char*>staging.address, size, 0, 0, NULL),
-                              dst.address, dst.address + size))
+            or defer_download(
+                stream, HostMove(<char*>dst.address, <char*>staging.address, size, 0, 0, NULL),
+                dst.address, dst.address + size))
 
 
 cdef VkResult transfer_bytes(Stream* stream, Place dst, Place src, int64_t length) noexcept nogil:
@@ -134,7 +134,7 @@ cdef VkResult transfer_bytes(Stream* stream, Place dst, Place src, int64_t lengt
         return make_room(stream) or encode_copy(stream.encoder, dst, src, length)
     if src.chunk == NULL and is_embedded(stream, length):
         return embed_host(stream, &src, 0, length) or encode_copy(stream.encoder, dst, src, length)
-    cdef int64_t done = 0, piece = piece_of(stream, length)
+    cdef int64_t done = 0, piece = piece_of(length)
     cdef VkResult result = VK_SUCCESS
     while done < length and not result:
         result = (done and advance(stream)
@@ -233,7 +233,7 @@ cdef VkResult stage_piece(Stream* stream, const Route* piece, int host_side) noe
 cdef VkResult stage_route(Stream* stream, const Route* route, int host_side) noexcept nogil:
     """Cut a route into pieces: whole inner axes, and a stretch of the one outside them."""
     cdef const Nest* nest = &route.nest
-    cdef int64_t total = count_items(nest), most = piece_of(stream, total * nest.itemsize)
+    cdef int64_t total = count_items(nest), most = piece_of(total * nest.itemsize)
     cdef int64_t count, position = 0, inner = 1
     cdef int side, axis = nest.ndim - 1
     while axis > 0 and inner * nest.shape[axis] * nest.itemsize <= most:

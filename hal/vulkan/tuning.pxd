@@ -7,6 +7,7 @@ cdef enum:
     LARGEST_SHARED_CHUNK = 128 << 20
     # Freed memory that is kept, since the driver takes milliseconds to allocate.
     MOST_IDLE_BYTES = 1 << 30
+    IDLE_SECONDS = 3
     # Small buffers are zeroed this many bytes ahead, because each submission costs a round trip.
     ZEROED_AHEAD = 256 << 10
     # Host data up to this is written into a recording. More goes through staging on each run.
@@ -31,7 +32,7 @@ cdef enum:
     MOST_TABLED = 256 << 10
     # The temporary of a copy whose ranges overlap. Larger needs fewer barriers.
     OVERLAP_PIECE = 64 << 20
-    # A recording is cut after this many levels or bytes, since Ctrl-C is seen only between segments.
+    # A recording is cut after this many levels or bytes: Ctrl-C is seen only between segments.
     MOST_SEGMENT_LEVELS = 1024
     MOST_SEGMENT_COST = 1 << 30
     # Repeats are batched until a submission takes about this long. Longer delays Ctrl-C.

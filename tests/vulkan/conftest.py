@@ -1,7 +1,12 @@
 """Fixtures for the tests that need a Vulkan device or Khronos's tools."""
 
+import gc
 import os
+import runpy
 import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,10 +23,10 @@ def lacking(reason):
 
 @pytest.fixture(scope="session")
 def need():
-    """Return a function that gives the path of a program, or of a file, that the test needs."""
+    """Return a function that gives the path of a program that the test needs."""
 
     def find(name):
-        path = name if os.path.exists(name) else shutil.which(name)
+        path = shutil.which(name)
         if path is None:
             lacking(f"{name} is not installed")
         return path
@@ -86,3 +91,78 @@ def download():
         return array
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def driver(gpu):
+    """The names in driver.py."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("driver.py"))))
+
+
+@pytest.fixture
+def spy(driver):
+    """Opens one device, whose calls to the driver can be counted and changed."""
+    spy = driver.Spy()
+    yield spy
+    spy.close()
+    gc.collect()
+
+
+@pytest.fixture(scope="session")
+def assemble(need):
+    """Return a function that makes SPIR-V from its text form."""
+    command = [need("spirv-as"), "--target-env", "vulkan1.2", "-o", "-", "-"]
+    return lambda text: subprocess.check_output(command, input=text.encode())
+
+
+@pytest.fixture(scope="session")
+def two_entries(assemble):
+    """`double` doubles binding 0 in workgroups of 4, and `count` numbers binding 1 in ones of 8."""
+    return assemble("""
+        OpCapability Shader
+        OpMemoryModel Logical GLSL450
+        OpEntryPoint GLCompute %double "double" %id %first
+        OpEntryPoint GLCompute %count "count" %id %second
+        OpExecutionMode %double LocalSize 4 1 1
+        OpExecutionMode %count LocalSize 8 1 1
+        OpDecorate %id BuiltIn GlobalInvocationId
+        OpDecorate %items ArrayStride 4
+        OpDecorate %block Block
+        OpMemberDecorate %block 0 Offset 0
+        OpDecorate %first DescriptorSet 0
+        OpDecorate %first Binding 0
+        OpDecorate %second DescriptorSet 0
+        OpDecorate %second Binding 1
+        OpDecorate %second NonReadable
+        %void = OpTypeVoid
+        %signature = OpTypeFunction %void
+        %uint = OpTypeInt 32 0
+        %zero = OpConstant %uint 0
+        %uvec3 = OpTypeVector %uint 3
+        %id_pointer = OpTypePointer Input %uvec3
+        %id = OpVariable %id_pointer Input
+        %items = OpTypeRuntimeArray %uint
+        %block = OpTypeStruct %items
+        %block_pointer = OpTypePointer StorageBuffer %block
+        %item_pointer = OpTypePointer StorageBuffer %uint
+        %first = OpVariable %block_pointer StorageBuffer
+        %second = OpVariable %block_pointer StorageBuffer
+        %double = OpFunction %void None %signature
+        %1 = OpLabel
+        %2 = OpLoad %uvec3 %id
+        %3 = OpCompositeExtract %uint %2 0
+        %4 = OpAccessChain %item_pointer %first %zero %3
+        %5 = OpLoad %uint %4
+        %6 = OpIAdd %uint %5 %5
+        OpStore %4 %6
+        OpReturn
+        OpFunctionEnd
+        %count = OpFunction %void None %signature
+        %7 = OpLabel
+        %8 = OpLoad %uvec3 %id
+        %9 = OpCompositeExtract %uint %8 0
+        %10 = OpAccessChain %item_pointer %second %zero %9
+        OpStore %10 %9
+        OpReturn
+        OpFunctionEnd
+    """)
