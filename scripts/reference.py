@@ -49,6 +49,10 @@ def listing(names: Collection[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
+def has_same_docstring(kind: type, base: type, member: str) -> bool:
+    return hasattr(base, member) and getattr(base, member).__doc__ == getattr(kind, member).__doc__
+
+
 def describe_class(name: str, kind: Any) -> Iterator[str]:
     yield from describe("###", name, kind)
     if issubclass(kind, Enum | tuple):
@@ -59,7 +63,11 @@ def describe_class(name: str, kind: Any) -> Iterator[str]:
     # What a class takes from a base without a public name is described with the class.
     inherited = {each for base in kind.mro()[1:] if base in PUBLIC.values() for each in base.mro()}
     owners = [b for b in kind.mro() if b not in inherited and b.__module__.startswith("hal")]
-    members = sorted({member for owner in owners for member in vars(owner) if member[0] != "_"})
+    members = sorted(
+        member
+        for member in {member for owner in owners for member in vars(owner) if member[0] != "_"}
+        if not any(has_same_docstring(kind, base, member) for base in inherited)
+    )
     if plain := [member for member in members if not getattr(kind, member).__doc__]:
         yield f"Read-only attributes: {listing(plain)}."
     for member in members:

@@ -1,6 +1,7 @@
 """Fixtures that the whole suite shares."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,9 @@ import hal
 from hal.runtime.tuning import set_share_cost
 
 VALIDATION_LOG = os.environ.get("HAL_VULKAN_VALIDATION")
+
+# A shell starts its background jobs with SIGINT ignored, and subprocesses would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # `pytest --hypothesis-profile=thorough` searches further, from a new seed each time.
 settings.register_profile(
