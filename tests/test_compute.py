@@ -38,7 +38,9 @@ def test_any_layout_gives_numpys_result(low_share_cost, shapes, rows, dtypes, ou
         scattered(random, shape + rows, dtype)[0]
         for shape, dtype in zip(shapes.input_shapes, dtypes, strict=True)
     )
-    np.testing.assert_array_equal(hal.apply(np.subtract, first, second), first - second, strict=True)
+    np.testing.assert_array_equal(
+        hal.apply(np.subtract, first, second), first - second, strict=True
+    )
     shape = shapes.result_shape + rows
     out, memory = scattered(np.random.default_rng(seed), shape, out_dtype)
     wanted, wanted_memory = scattered(np.random.default_rng(seed), shape, out_dtype)

@@ -198,7 +198,9 @@ def heat_side(name):
         @heat.side(name)
         def _(size, steps):
             start = EXAMPLE["rough_plate"](size)
-            plate, spare = (blank(start.nbytes).view(np.float32).reshape(size, -1) for _ in range(2))
+            plate, spare = (
+                blank(start.nbytes).view(np.float32).reshape(size, -1) for _ in range(2)
+            )
             plate[...] = spare[...] = start
             run = prepare(plate, spare, steps)
             yield run

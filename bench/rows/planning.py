@@ -17,7 +17,9 @@ def scattered_copies(cb, count):
     memory = np.zeros(1 << 24, np.uint8)
     memory[:4096] = 1
     cb.copy(memory, memory, 4096, 0, 4096)
-    moves = np.random.default_rng(0).integers([8192, 0, 1], [1 << 23, 1 << 23, 4096], (count - 2, 3))
+    moves = np.random.default_rng(0).integers(
+        [8192, 0, 1], [1 << 23, 1 << 23, 4096], (count - 2, 3)
+    )
     for dst, src, length in moves.tolist():
         cb.copy(memory, memory, dst, src, length)
     cb.apply(np.add, memory[4096:8192], 1, out=memory[:4096])  # with a kernel, end() always plans

@@ -16,9 +16,7 @@ import hal
 one = Row("Queue one 64 B copy and wait", target=2)
 many = Row("Queue 1,000 copies of 256 B, then synchronize", target=8)
 held = Row("One of 1,000 copies of 256 B that wait behind an event", per=Scatter.COUNT)
-pending = Row(
-    "Submit one of {count:,} pending copies", cases=[{"count": 1000}, {"count": 100_000}]
-)
+pending = Row("Submit one of {count:,} pending copies", cases=[{"count": 1000}, {"count": 100_000}])
 ping_pong = Row("One turn of a semaphore ping-pong between two queues", per=200)
 awaiting = Row("`await` a copy of 256 KiB")
 overlap = Row("Copy 256 MiB beside 15 ms of pure Python")

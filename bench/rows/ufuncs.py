@@ -138,7 +138,9 @@ def numexpr_calls(lines, arrays):
         used = sorted(set(re.findall(r"\w+", expression)) & arrays.keys())
         compiled = numexpr.NumExpr(expression, [(each, float) for each in used])
         out = arrays.setdefault(name, floats(len(next(iter(arrays.values())))))
-        steps.append(partial(compiled, *(arrays[each] for each in used), out=out, ex_uses_vml=False))
+        steps.append(
+            partial(compiled, *(arrays[each] for each in used), out=out, ex_uses_vml=False)
+        )
     return lambda: [step() for step in steps]
 
 
@@ -155,7 +157,9 @@ def fused_eight():
     @numba.njit(parallel=True)
     def function(x, y, out):
         for i in numba.prange(len(x)):
-            out[i] = np.sqrt(abs(x[i] * y[i] + x[i] - y[i]) * np.float32(0.5) + np.float32(1)) * x[i]
+            out[i] = (
+                np.sqrt(abs(x[i] * y[i] + x[i] - y[i]) * np.float32(0.5) + np.float32(1)) * x[i]
+            )
 
     return function
 

@@ -22,7 +22,9 @@ within = Row("Device to device, 256 MiB", target=2.5, against=("iree",), nbytes=
 upload = Row("Upload from an ndarray, 256 MiB", target=2, against=("cupy",), nbytes=LARGE)
 download = Row("Download into an ndarray, 256 MiB", target=2, against=("cupy",), nbytes=LARGE)
 chain = Row("Replay 100 dependent dispatches", target=2, against=("wgpu",))
-uploads = Row("Upload from an ndarray, {size}", against=("wgpu", "iree"), nbytes=moved, cases=SMALLER)
+uploads = Row(
+    "Upload from an ndarray, {size}", against=("wgpu", "iree"), nbytes=moved, cases=SMALLER
+)
 downloads = Row(
     "Download into an ndarray, {size}", against=("wgpu", "iree"), nbytes=moved, cases=SMALLER
 )

@@ -98,7 +98,9 @@ def _item_dtype(declared: Any, name: str) -> np.dtype[Any]:
         )
     dtype: np.dtype[Any] = np.dtype(declared)
     if declared is None or dtype.hasobject or dtype.itemsize == 0:
-        raise TypeError(f"{name or 'a parameter'} is declared {declared!r}, which is no plain dtype")
+        raise TypeError(
+            f"{name or 'a parameter'} is declared {declared!r}, which is no plain dtype"
+        )
     return dtype
 
 

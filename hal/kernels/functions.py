@@ -200,7 +200,12 @@ def _scalar_dtype(annotation: object, name: str) -> DType | None:
 def kernel(function: Function, /) -> KernelFunction: ...
 @overload
 def kernel(
-    function: None = None, /, *, boundscheck: bool = True, fastmath: bool = False, cache: bool = True
+    function: None = None,
+    /,
+    *,
+    boundscheck: bool = True,
+    fastmath: bool = False,
+    cache: bool = True,
 ) -> Callable[[Function], KernelFunction]: ...
 def kernel(
     function: Function | None = None,

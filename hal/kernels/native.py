@@ -131,7 +131,9 @@ def _load(
         if described or hasattr(source, iree.QUERY):
             if elementwise or (described and layouts):
                 option = "elementwise" if elementwise else "layout"
-                raise InvalidArgumentError(f"the library describes itself, so it takes no {option}=")
+                raise InvalidArgumentError(
+                    f"the library describes itself, so it takes no {option}="
+                )
             if described:
                 return _load_table(source, specialization)
             return iree.load_kernels(source, layouts, specialization)

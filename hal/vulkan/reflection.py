@@ -411,7 +411,9 @@ def merge(first: Descriptor, second: Descriptor) -> Descriptor:
     """Return the descriptor that two variables with one set and binding share."""
     if first.is_uniform != second.is_uniform:
         raise malformed(f"binding {first.binding} is both a uniform and a storage buffer")
-    same_dtype = first.dtype is not None and second.dtype is not None and first.dtype == second.dtype
+    same_dtype = (
+        first.dtype is not None and second.dtype is not None and first.dtype == second.dtype
+    )
     return first._replace(
         access=first.access | second.access,
         dtype=first.dtype if same_dtype else None,

@@ -152,7 +152,11 @@ LAYOUTS = {
 def test_any_layout_gives_the_same_result(source, target):
     numbers = np.arange(96, dtype=np.int32).reshape(8, 12)
     whole, expected_whole = -numbers, -numbers
-    x = np.broadcast_to(numbers[0, :6], (4, 6)) if source == "broadcast" else LAYOUTS[source](numbers)
+    x = (
+        np.broadcast_to(numbers[0, :6], (4, 6))
+        if source == "broadcast"
+        else LAYOUTS[source](numbers)
+    )
     y, expected = LAYOUTS[target](whole), LAYOUTS[target](expected_whole)
     hal.dispatch(shift, 20, y, x, 100)
     expected.flat[:20] = x.flat[:20] + 100

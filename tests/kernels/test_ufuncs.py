@@ -77,7 +77,9 @@ def test_every_mix_of_numbers_is_promoted_like_numpy(ufunc):
         check(ufunc, *inputs)
 
 
-@pytest.mark.parametrize("ufunc", [f for f in ufuncs_of(np) if f.nin == 2], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "ufunc", [f for f in ufuncs_of(np) if f.nin == 2], ids=lambda f: f.__name__
+)
 def test_scalars_are_promoted_like_numpy(ufunc):
     random = np.random.default_rng(2)
     for dtype in "?bBiLefdF":

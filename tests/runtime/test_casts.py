@@ -14,7 +14,9 @@ HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 def cast(values, dtype):
     """np.positive copies, and only its output is cast."""
     with np.errstate(all="ignore"):
-        return hal.apply(np.positive, values, out=np.empty(values.shape, dtype)), values.astype(dtype)
+        return hal.apply(np.positive, values, out=np.empty(values.shape, dtype)), values.astype(
+            dtype
+        )
 
 
 def test_every_pair_of_types():
@@ -25,7 +27,9 @@ def test_every_pair_of_types():
                 values = np.frombuffer(random.bytes(700 * source.itemsize), source)
                 values = values >> random.integers(0, 8 * source.itemsize, 700).astype(source)
             else:
-                values = (random.normal(size=700) * 10.0 ** random.integers(-9, 4, 700)).astype(source)
+                values = (random.normal(size=700) * 10.0 ** random.integers(-9, 4, 700)).astype(
+                    source
+                )
                 values = values + 1j * values[::-1] if source.kind == "c" else values
             np.testing.assert_array_equal(*cast(values, result), strict=True)
 

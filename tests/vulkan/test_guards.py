@@ -84,7 +84,11 @@ def buffers(count, kind="buffer"):
         ("layout(local_size_x = 129) in;", OutOfRangeError, "129 items along x"),
         ("layout(push_constant) uniform P { float p[33]; };", OutOfRangeError, "132 bytes of push"),
         ("layout(push_constant) uniform P { mat2 p; };", InvalidArgumentError, "not made of"),
-        ("layout(set = 4, binding = 0) buffer B { uint b; };", OutOfRangeError, "5 descriptor sets"),
+        (
+            "layout(set = 4, binding = 0) buffer B { uint b; };",
+            OutOfRangeError,
+            "5 descriptor sets",
+        ),
         (buffers(5), OutOfRangeError, "5 storage buffers"),
         (buffers(12, "uniform"), OutOfRangeError, "12 uniform buffers"),
         ("layout(binding = 0) buffer B { uint b; } b[2];", InvalidArgumentError, "array of buf"),
@@ -192,7 +196,9 @@ def test_bad_arguments(modest, refused, saxpy_code):
 
             expect(TypeError, "takes 3 arguments, not 2", 4, y, 1)
             expect(TypeError, "dtype int32, not float32", 4, y.view(np.int32), x, 1)
-            expect(InvalidArgumentError, "128 bytes past a multiple of 256", 4, y.subspan(128), x, 1)
+            expect(
+                InvalidArgumentError, "128 bytes past a multiple of 256", 4, y.subspan(128), x, 1
+            )
             expect(OutOfRangeError, "4100 bytes; this device's limit is 4096", 4, y, long, 1)
             expect(OutOfRangeError, "limit there .* is 4194240", 65535 * 64 + 1, y, x, 1)
             expect(OutOfRangeError, "axis 1", (1, 65536), array, array, 1)

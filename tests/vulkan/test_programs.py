@@ -96,7 +96,9 @@ class World:
     def update(self):
         data = np.frombuffer(self.random.randbytes(self.length()), np.uint8)
         dst, model = self.span(len(data))
-        return lambda way: getattr(way, "update", way.copy)(dst, data), lambda: np.copyto(model, data)
+        return lambda way: getattr(way, "update", way.copy)(dst, data), lambda: np.copyto(
+            model, data
+        )
 
     def strided_copy(self):
         dtype = self.random.choice(DTYPES)

@@ -17,7 +17,9 @@ def test_work_passes_between_host_and_device_with_every_wait_before_its_signal(g
     x, y, results = np.zeros(64, np.float32), gpu.allocator.allocate(256), np.zeros((20, 64), "f4")
     back, taken = np.zeros(64, np.float32), host.semaphore()
     for step in range(20):
-        consumer.copy(results[step], back, wait=[computed.at(step + 1)], signal=[taken.at(step + 1)])
+        consumer.copy(
+            results[step], back, wait=[computed.at(step + 1)], signal=[taken.at(step + 1)]
+        )
     for step in range(20):
         queue.dispatch(saxpy, 64, y, x, 2, wait=[prepared.at(step + 1)])
         queue.copy(back, y, signal=[computed.at(step + 1)])

@@ -193,7 +193,9 @@ class KernelEntry(KernelRoutine):
         for axis in range(self._index_count, 3):
             size = self.read(I64, self.field("grid"), abi.Grid.size.offset + 8 * axis)
             with builder.if_then(builder.icmp_signed("!=", size, I64(1)), likely=False):
-                text = f"the grid has size %lld along axis {axis}, for which the kernel has no index"
+                text = (
+                    f"the grid has size %lld along axis {axis}, for which the kernel has no index"
+                )
                 cgutils.snprintf(builder, self.field("message"), MESSAGE_SIZE, text, size)
                 builder.ret(I32(1))
 
@@ -281,7 +283,9 @@ class ElementwiseEntry(Routine):
                     self._compute(inputs, offsets)
             with strided, self.loop(I64(0), count, independent) as index:
                 offsets = [builder.mul(index, step, flags=["nsw"]) for step in steps]
-                self._compute([self._load(k, offsets[k]) for k in range(self._input_count)], offsets)
+                self._compute(
+                    [self._load(k, offsets[k]) for k in range(self._input_count)], offsets
+                )
         builder.ret(I32(0))
         return self.assembly()
 

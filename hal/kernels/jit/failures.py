@@ -52,7 +52,9 @@ def append_messages(assembly: str) -> str:
     return _PICKLE.sub(extend, assembly)
 
 
-def emit_failure(context: Any, builder: Any, message: Any, status: Any, item: Sequence[Any]) -> None:
+def emit_failure(
+    context: Any, builder: Any, message: Any, status: Any, item: Sequence[Any]
+) -> None:
     """Emit the return for a call that ended with `status`, at the indices `item` if any."""
     with builder.if_then(builder.not_(status.is_user_exc)):
         builder.ret(I32(1))

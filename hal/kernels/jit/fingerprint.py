@@ -35,7 +35,9 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _globals_of(code: CodeType) -> set[str]:
     names = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
-    return names.union(*(_globals_of(each) for each in code.co_consts if isinstance(each, CodeType)))
+    return names.union(
+        *(_globals_of(each) for each in code.co_consts if isinstance(each, CodeType))
+    )
 
 
 class Fingerprint:

@@ -104,7 +104,9 @@ def _is_bounded(function: Any, module: Any, callers: frozenset[str] = frozenset(
     successors = {}
     for block in function.blocks:
         *_, last = instructions = list(block.instructions)
-        successors[block] = [each for each in last.operands if each.value_kind.name == "basic_block"]
+        successors[block] = [
+            each for each in last.operands if each.value_kind.name == "basic_block"
+        ]
         for call in (each for each in instructions if each.opcode == "call"):
             *_, callee = call.operands
             if callee.value_kind.name != "function" or callee.name in callers:
@@ -177,7 +179,9 @@ def _compile_elementwise(
     returned = body.signature.return_type
     outputs = list(returned) if isinstance(returned, types.BaseTuple) else [returned]
     outputs = [types.unliteral(kind) for kind in outputs]
-    if not outputs or not all(isinstance(kind, _SCALARS) for kind in (*body.signature.args, *outputs)):
+    if not outputs or not all(
+        isinstance(kind, _SCALARS) for kind in (*body.signature.args, *outputs)
+    ):
         raise TypeError(
             f"{function.__name__} must take scalars and return a scalar or a tuple of them, "
             f"not {body.signature}"

@@ -48,7 +48,9 @@ def _type_atomic_add(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 def _choose_atomic_add(array, index, value):  # type: ignore[no-untyped-def]  # numba matches these
-    if not (isinstance(array, types.Array) and isinstance(array.dtype, types.Integer | types.Float)):
+    if not (
+        isinstance(array, types.Array) and isinstance(array.dtype, types.Integer | types.Float)
+    ):
         raise TypingError(f"atomic_add needs an array of integers or floats, not {array}")
     if not array.mutable:
         raise TypingError("atomic_add cannot write to a readonly array")
@@ -56,7 +58,9 @@ def _choose_atomic_add(array, index, value):  # type: ignore[no-untyped-def]  # 
     if len(parts) != array.ndim or not all(isinstance(part, types.Integer) for part in parts):
         raise TypingError(f"atomic_add needs {array.ndim} integer indices, not {index}")
     allowed = types.Integer | types.Boolean
-    if not isinstance(value, allowed | types.Float if array.dtype in types.real_domain else allowed):
+    if not isinstance(
+        value, allowed | types.Float if array.dtype in types.real_domain else allowed
+    ):
         raise TypingError(f"atomic_add cannot add {value} to {array.dtype}")
     return lambda array, index, value: _atomic_add(array, index, value)
 

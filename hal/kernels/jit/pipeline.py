@@ -115,7 +115,9 @@ class UncheckedLower(Lower):
         return item_pointer(self.context, self.builder, kinds, *values, False)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
-        pointer = self._claim(expr.value, expr) if expr.op in ("getitem", "static_getitem") else None
+        pointer = (
+            self._claim(expr.value, expr) if expr.op in ("getitem", "static_getitem") else None
+        )
         if pointer is None:
             return super().lower_expr(resty, expr)
         array = self.typeof(expr.value.name)

@@ -166,7 +166,10 @@ class Guard:
     """Emits the test that some claims hold while each argument stays in its interval."""
 
     def __init__(
-        self, builder: Any, interval_of: Callable[[int], Interval], extent: Callable[[int, int], Any]
+        self,
+        builder: Any,
+        interval_of: Callable[[int], Interval],
+        extent: Callable[[int, int], Any],
     ) -> None:
         self._builder = builder
         self._interval_of = interval_of
@@ -194,7 +197,9 @@ class Guard:
 
     def _pick(self, name: str, *values: Any) -> Any:
         builder, relation = self._builder, "<" if name == "min" else ">"
-        return reduce(lambda a, b: builder.select(builder.icmp_signed(relation, a, b), a, b), values)
+        return reduce(
+            lambda a, b: builder.select(builder.icmp_signed(relation, a, b), a, b), values
+        )
 
     def _bound(self, term: Term) -> Interval:
         if term not in self._known:

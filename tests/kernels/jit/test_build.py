@@ -96,7 +96,8 @@ def test_damaged_or_unusable_cache(compiled, tmp_path, monkeypatch):
 def test_concurrent_writers(compiled):
     results = []
     threads = [
-        threading.Thread(target=lambda: results.append(run(CHANGES["closure"](1)))) for _ in range(4)
+        threading.Thread(target=lambda: results.append(run(CHANGES["closure"](1))))
+        for _ in range(4)
     ]
     for thread in threads:
         thread.start()
