@@ -1,5 +1,6 @@
 """Device: where allocators, command buffers, queues and executables come from."""
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 
 from hal.core.closing cimport drain, require_outside_calls_of
 from hal.core.command_buffer cimport new_command_buffer
@@ -7,7 +8,8 @@ from hal.core.event cimport new_user_event
 from hal.core.ledger cimport Ledger, ledgers
 from hal.core.queue cimport new_queue
 from hal.core.semaphore cimport new_semaphore
-from hal.runtime.pool cimport pool_stop
+from hal.runtime.pool cimport Pool, pool_stop
+from hal.runtime.tuning cimport POLL_NANOSECONDS
 
 from hal.core.executable import load_executable
 from hal.core.flags import CommandBufferMode, CommandCategory, QueueMode
@@ -59,17 +61,26 @@ cdef class Device(Backend):
         require_outside_calls_of(ledgers_of(self))
         self.closed = True
         drain(ledgers_of(self), "its device was closed first")  # Ctrl-C leaves the rest to a retry
+        if not self.shares_pool:
+            stop_threads(self.pool)
         with cython.critical_section(self):
             if self.was_shut_down:
                 return
             self.was_shut_down = True
-        if not self.shares_pool:
-            with nogil:
-                pool_stop(self.pool)
         self.shut_down()
 
     cdef int shut_down(self) except -1:
         return 0
+
+
+cdef int stop_threads(Pool* pool) except -1:
+    """They may be in the middle of another thread's long run."""
+    cdef bint have_ended = False
+    while not have_ended:
+        with nogil:
+            have_ended = pool_stop(pool, POLL_NANOSECONDS)
+        PyErr_CheckSignals()
+    return 0
 
 
 cdef list ledgers_of(Device device):

@@ -41,7 +41,8 @@ ctypedef bint (*Condition)(void* argument) noexcept nogil
 cdef Pool* no_helpers
 
 cdef Pool* pool_new(int width) noexcept nogil  # NULL without memory; starts no thread
-cdef void pool_stop(Pool* pool) noexcept nogil  # ends its threads; loops then run on the caller
+# Ends its threads; loops then run on the caller. Waits a while, and returns whether all have gone.
+cdef bint pool_stop(Pool* pool, int64_t patience) noexcept nogil
 cdef void pool_release(Pool* pool) noexcept nogil  # the owner's last use; stops without waiting
 cdef void pool_hold(Pool* pool) noexcept nogil  # keeps its memory, not its threads
 cdef void pool_let_go(Pool* pool) noexcept nogil

@@ -8,11 +8,13 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from hal.native.sync cimport (
-    add_relaxed, add_seq, and_seq, coarse_now, LineGap, load_relaxed, load_seq, lowest_bit,
-    name_thread, now, or_seq, pthread_atfork, relax, replace_seq, scatter, sched_yield,
-    sleep_while, start_thread, store_relaxed, store_seq, swap_seq, this_thread, wake,
+    add_seq, and_seq, coarse_now, LineGap, load_relaxed, load_seq, lowest_bit, name_thread, now,
+    or_seq, pthread_atfork, relax, replace_seq, scatter, sched_yield, sleep_while, start_thread,
+    store_relaxed, store_seq, swap_seq, this_thread, wake,
 )
+from hal.runtime.inboxes cimport Inboxes, pop_task, push_task
 from hal.runtime.interpreter cimport drop_thread_state
+from hal.runtime.lanes cimport deal, Job, Lane, MOST_LANES, open_job, take_chunks
 from hal.runtime.lock cimport lock, Lock, unlock
 from hal.runtime.trace cimport close_span, current_span_name, is_tracing, open_span, Span
 from hal.runtime.tuning cimport (
@@ -25,10 +27,7 @@ cdef extern from *:
     uint64_t dice
 
 cdef enum:
-    STRIPES = 64
-    MOST_LANES = 128
-    # A timed chunk aims at this. Shorter balances uneven items; longer reads the clock less.
-    CHUNK_NANOSECONDS = CHUNK_COST // BYTES_PER_NANOSECOND
+    POSTINGS = 64
     # Work that is expected to take less is timed only now and then.
     UNTIMED_COST = 1000 * BYTES_PER_NANOSECOND
 
@@ -46,45 +45,10 @@ cdef enum:  # Worker.state
     ASLEEP
 
 
-# A thread takes from the front of its own lane, which keeps the same data in the same core's cache
-# from call to call, and then steals from the far end of the others.
-cdef struct Lane:
-    Atomic blocks  # first << 32 | end
-    char padding[56]
-
-
-# One loop, on its poster's stack.
-cdef struct Job:
-    Context* context
-    Body body
-    void* argument
-    const char* span_name
-    int64_t first
-    int64_t end
-    int64_t block  # units in a block, so that blocks count in 31 bits
-    int64_t first_take  # blocks in a chunk
-    int64_t largest_take
-    bint timed
-    bint wakes
-    int lane_count
-    Lane* lanes
-    # Relaxed: the poster reads these after the helpers have left.
-    Atomic stopped
-    Atomic timed_nanoseconds
-    Atomic timed_units
-
-
 cdef struct Posting:
     Atomic state
     Atomic context  # the job's, for those who have not joined
     Job* job  # read only while counted in HELPERS
-    LineGap gap
-
-
-cdef struct Inbox:
-    Lock lock
-    Task* first
-    Task* last
     LineGap gap
 
 
@@ -102,20 +66,16 @@ cdef struct Pool:
     Atomic threads  # counted after it is a holder, and uncounted before
     Pool* next  # under `registry_lock`
     LineGap after_settings
-    # Idle threads spin on this line.
+    # Idle threads spin on the line that holds this and the inboxes' counts.
     Atomic open_postings  # a bit for each
-    Atomic full_inboxes  # a bit for each; changes under that inbox's lock
-    Atomic tasks
-    LineGap after_work
+    Inboxes inboxes
     # Whoever wakes a worker adds it to both counts, so that a second waker picks another.
     Atomic awake
     Atomic idle
     LineGap after_counts
     Atomic last_unaided  # relaxed: when a loop last went without waking anyone
-    Atomic inbox_turn  # relaxed
     LineGap after_hints
-    Posting postings[STRIPES]
-    Inbox inboxes[STRIPES]
+    Posting postings[POSTINGS]
     Worker workers[MOST_THREADS]
 
 cdef Lock registry_lock
@@ -161,14 +121,12 @@ cdef void ask_to_stop(Pool* pool) noexcept nogil:
             rouse(pool, &pool.workers[index], ASLEEP)
 
 
-cdef void pool_stop(Pool* pool) noexcept nogil:
-    cdef int64_t threads
+cdef bint pool_stop(Pool* pool, int64_t patience) noexcept nogil:
     ask_to_stop(pool)
-    while True:
-        threads = load_seq(&pool.threads)
-        if threads == 0:
-            return
-        sleep_while(&pool.threads, threads, -1)
+    cdef int64_t threads = load_seq(&pool.threads)
+    if threads:
+        sleep_while(&pool.threads, threads, patience)
+    return load_seq(&pool.threads) == 0
 
 
 cdef void pool_release(Pool* pool) noexcept nogil:
@@ -255,7 +213,7 @@ cdef bint wake_one(Pool* pool) noexcept nogil:
 
 cdef inline void staff_tasks(Pool* pool) noexcept nogil:
     """Call after adding a task or ceasing to be idle: one of the two then sees the other."""
-    if load_seq(&pool.tasks) > load_seq(&pool.idle):
+    if load_seq(&pool.inboxes.tasks) > load_seq(&pool.idle):
         wake_one(pool)
 
 
@@ -269,7 +227,7 @@ cdef void rest(Pool* pool, Worker* worker) noexcept nogil:
     store_seq(&worker.state, ASLEEP)
     count_awake(pool, -1)
     if load_seq(&pool.stopping) or (worker.index < load_seq(&pool.width) and (
-            load_seq(&pool.tasks) > 0 or has_free_seat(pool))):
+            load_seq(&pool.inboxes.tasks) > 0 or has_free_seat(pool))):
         if replace_seq(&worker.state, ASLEEP, AWAKE):
             count_awake(pool, 1)
         return
@@ -285,7 +243,7 @@ cdef bint spin_for_work(Pool* pool, Worker* worker, int64_t deadline) noexcept n
         for _round in range(8):
             for _look in range(32):
                 relax()
-                if load_relaxed(&pool.open_postings) | load_relaxed(&pool.full_inboxes):
+                if load_relaxed(&pool.open_postings) | load_relaxed(&pool.inboxes.full):
                     return now() < deadline
             if now() >= deadline:
                 return False
@@ -318,55 +276,19 @@ cdef void* work(void* argument) noexcept nogil:
 # Tasks
 
 cdef void pool_push(Pool* pool, Task* task, uint64_t source) noexcept nogil:
-    cdef uint64_t index = scatter(source)
-    cdef Inbox* inbox = &pool.inboxes[index]
-    task.next = NULL
-    lock(&inbox.lock)
-    if inbox.first == NULL:
-        inbox.first = task
-        or_seq(&pool.full_inboxes, <uint64_t>1 << index)
-    else:
-        inbox.last.next = task
-    inbox.last = task
-    add_seq(&pool.tasks, 1)
-    unlock(&inbox.lock)
+    push_task(&pool.inboxes, task, source)
     staff_tasks(pool)
 
 
-cdef Task* pop_task(Pool* pool, bint only_brief) noexcept nogil:
-    cdef uint64_t later, full = load_seq(&pool.full_inboxes)
-    cdef int index
-    cdef Inbox* inbox
-    cdef Task* task
-    while full:
-        later = full >> load_relaxed(&pool.inbox_turn) << load_relaxed(&pool.inbox_turn) & full
-        index = lowest_bit(later if later else full)
-        full &= ~(<uint64_t>1 << index)
-        inbox = &pool.inboxes[index]
-        lock(&inbox.lock)
-        task = inbox.first
-        if task != NULL and (task.brief or not only_brief):
-            inbox.first = task.next
-            if inbox.first == NULL:
-                and_seq(&pool.full_inboxes, ~(<uint64_t>1 << index))
-            add_seq(&pool.tasks, -1)
-            unlock(&inbox.lock)
-            if full:
-                store_relaxed(&pool.inbox_turn, (index + 1) % STRIPES)  # so that none starves
-            return task
-        unlock(&inbox.lock)
-    return NULL
-
-
 cdef bint run_tasks(Pool* pool) noexcept nogil:
-    cdef Task* task = pop_task(pool, False)
+    cdef Task* task = pop_task(&pool.inboxes, False)
     if task == NULL:
         return False
     add_seq(&pool.idle, -1)
     staff_tasks(pool)
     while task != NULL:
         task = task.run(task)
-        if task != NULL and load_relaxed(&pool.tasks) > load_relaxed(&pool.idle):
+        if task != NULL and load_relaxed(&pool.inboxes.tasks) > load_relaxed(&pool.idle):
             pool_push(pool, task, <uint64_t>task)  # others have waited longer
             break
     add_seq(&pool.idle, 1)
@@ -375,7 +297,7 @@ cdef bint run_tasks(Pool* pool) noexcept nogil:
 
 cdef bint pool_help(Pool* pool, Condition done, void* argument, int64_t deadline) noexcept nogil:
     """Lend a waiting thread to work that it can soon leave. Return whether there was any."""
-    cdef Task* task = pop_task(pool, True)
+    cdef Task* task = pop_task(&pool.inboxes, True)
     if task == NULL:
         return help_with_loop(pool, NULL, NULL, done, argument, deadline)
     while True:
@@ -425,44 +347,6 @@ cdef void close_posting(Pool* pool, Posting* posting) noexcept nogil:
     """Only the poster and counted helpers call this, so the posting cannot be reused meanwhile."""
     if load_seq(&posting.state) & OPEN and and_seq(&posting.state, ~OPEN) & OPEN:
         and_seq(&pool.open_postings, ~(<uint64_t>1 << (posting - &pool.postings[0])))
-
-
-cdef bint take_chunks(Job* job, int home, Condition done, void* argument,
-                      int64_t deadline) noexcept nogil:
-    """Run chunks until none is left, and return true; or until `done` or the deadline."""
-    cdef int64_t take = job.first_take, spent = 0, units = 0, before = 0, elapsed
-    cdef int64_t blocks, low, high, taken, begin, end
-    cdef int visited = 0
-    cdef Lane* lane = &job.lanes[home]
-    if job.timed:
-        before = now()
-    while visited < job.lane_count and not load_relaxed(&job.stopped):
-        blocks = load_relaxed(&lane.blocks)
-        low, high = blocks >> 32, blocks & 0xFFFFFFFFLL
-        if low == high:
-            visited += 1
-            lane = &job.lanes[(home + visited) % job.lane_count]
-            continue
-        taken = min(take, (high - low + 1) // 2 if job.timed else high - low)
-        if not replace_seq(&lane.blocks, blocks, blocks - (taken if visited else -(taken << 32))):
-            continue
-        begin = job.first + (high - taken if visited else low) * job.block
-        end = begin + min(taken * job.block, job.end - begin)
-        if is_interrupted(job.context) or job.body(job.argument, begin, end):
-            store_relaxed(&job.stopped, 1)
-        if job.timed:
-            elapsed = now() - before
-            before += elapsed
-            spent += elapsed
-            units += end - begin
-            take = min(<int64_t>(<double>taken * CHUNK_NANOSECONDS / (elapsed + 1)) + 1,
-                       4 * take, job.largest_take)
-        if done != NULL and (done(argument) or coarse_now() >= deadline):
-            break
-    if units:
-        add_relaxed(&job.timed_nanoseconds, spent)
-        add_relaxed(&job.timed_units, units)
-    return visited == job.lane_count or load_relaxed(&job.stopped)
 
 
 cdef bint help_with_loop(Pool* pool, Worker* worker, Context* own, Condition done, void* argument,
@@ -535,8 +419,8 @@ cdef void wait_for_helpers(Pool* pool, Posting* posting, Context* context) noexc
 cdef Posting* claim_posting(Pool* pool) noexcept nogil:
     cdef int probe
     cdef Posting* posting
-    for probe in range(STRIPES):
-        posting = &pool.postings[(scatter(this_thread()) + probe) % STRIPES]
+    for probe in range(POSTINGS):
+        posting = &pool.postings[(scatter(this_thread()) + probe) % POSTINGS]
         if load_relaxed(&posting.state) == 0 and replace_seq(&posting.state, 0, CLAIMED):
             return posting
     return NULL
@@ -560,30 +444,14 @@ cdef int run_job(Job* job, double cost, bint bounded) noexcept nogil:
     cdef Pool* pool = job.context.pool
     cdef Lane lanes[MOST_LANES]
     cdef Posting* posting = NULL
-    cdef int64_t count = job.end - job.first, blocks
-    cdef int lane, threads = min(<int64_t>pool_width(pool), count)
+    cdef int threads = min(<int64_t>pool_width(pool), job.end - job.first)
     if 0 <= cost < <double>threads * share_cost():
         threads = max(<int>(cost / share_cost()), 1)
     if threads > 1:
         job.wakes = cost < 0 or is_worth_waking(pool, threads, cost)
         if job.wakes or load_relaxed(&pool.idle) > 0:
             posting = claim_posting(pool)
-    if posting == NULL:
-        threads = 1
-
-    job.block = (count >> 31) + 1
-    blocks = (count - 1) // job.block + 1
-    job.lane_count = min(threads, <int>MOST_LANES)
-    job.lanes = lanes
-    for lane in range(job.lane_count):
-        store_relaxed(&lanes[lane].blocks, (blocks * lane // job.lane_count) << 32
-                      | blocks * (lane + 1) // job.lane_count)
-    job.largest_take = blocks if threads == 1 else (blocks - 1) // (4 * threads) + 1
-    job.first_take = 1 if cost < 0 else <int64_t>max(
-        min(blocks * (CHUNK_COST / (cost + 1)), <double>job.largest_take), 1.0)
-    store_relaxed(&job.stopped, 0)
-    store_relaxed(&job.timed_nanoseconds, 0)
-    store_relaxed(&job.timed_units, 0)
+    deal(job, lanes, 1 if posting == NULL else threads, cost)
     if posting == NULL:
         take_chunks(job, 0, NULL, NULL, 0)
         return load_relaxed(&job.stopped)
@@ -602,16 +470,6 @@ cdef int run_job(Job* job, double cost, bint bounded) noexcept nogil:
     wait_for_helpers(pool, posting, job.context)
     store_seq(&posting.state, 0)
     return load_relaxed(&job.stopped)
-
-
-cdef inline void open_job(Job* job, Context* context, Body body, void* argument, int64_t count,
-                          bint timed) noexcept nogil:
-    job.context = context
-    job.body = body
-    job.argument = argument
-    job.first = 0
-    job.end = count
-    job.timed = timed
 
 
 cdef int parallel_for(Context* context, Body body, void* argument, int64_t count,

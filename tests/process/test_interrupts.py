@@ -69,3 +69,24 @@ def test_an_interrupted_call_starts_no_more_chunks_and_leaves_none_running(run):
         assert 0 < done == np.count_nonzero(out) < out.size
         """
     )
+
+
+def test_closing_answers_while_the_threads_help_another_threads_run(run):
+    run(
+        """
+        pair = 2880067194370816120, 1779979416004714189
+        slow = [np.broadcast_to(np.int64(number), 1 << 26) for number in pair]
+        out, own = np.zeros(1 << 26, np.int64), hal.HostDevice(2)
+        with own.command_buffer() as cb:
+            cb.apply(np.gcd, *slow, out=out)
+        threading.Thread(target=cb.run, daemon=True).start()
+        while not out[1 << 25 :][: 1 << 16].any():  # the helper's half
+            time.sleep(0.001)
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            own.close()
+        except KeyboardInterrupt:
+            os._exit(0 if out[(3 << 24) - 1] == 0 else 1)
+        raise AssertionError("it did not block")
+        """
+    )
