@@ -5,6 +5,7 @@ from cpython.contextvars cimport PyContext_CopyCurrent
 from hal.core.graph cimport Node, release_node
 from hal.core.payload cimport to_c_text
 from hal.core.reports cimport file_report
+from hal.core.run cimport OUT_OF_MEMORY
 from hal.core.schedule cimport finish, mark_running
 from hal.core.waiting cimport set_current_call
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
@@ -16,7 +17,10 @@ cdef class Call(Payload):
     """A function, its arguments, and the context variables of the thread that queued it."""
 
     cdef str describe(self):
-        name = getattr(self.function, "__qualname__", None)
+        try:
+            name = self.function.__qualname__
+        except Exception:  # a __getattr__ may raise anything
+            name = None
         return f"call {name if isinstance(name, str) else type(self.function).__name__}"
 
 
@@ -57,7 +61,8 @@ cdef void run_call(Chore* chore) noexcept:
         invoke(node, call)
         failed = False
     except BaseException as error:
-        file_report(node, call.describe(), error)
+        node.fault_kind, node.why = OUT_OF_MEMORY, "no memory to say what the call raised"
+        file_report(node, call.describe(), error)  # which takes the place of that
     finally:
         call = None  # so that a waiter's retiring it drops the arguments
         finish(node, failed)

@@ -3,16 +3,17 @@ from libc.stdint cimport INT64_MAX
 
 from hal.core cimport waiting
 from hal.core.agenda cimport Agenda, empty_agenda
-from hal.core.blame cimport fail_because
-from hal.core.graph cimport FINISHED, lock_of, Node
+from hal.core.blame cimport fail_because, share_failure
+from hal.core.graph cimport FINISHED, listeners_in_transit, lock_of, Node
+from hal.core.guard cimport wait_until_run
 from hal.core.ledger cimport Handle, Ledger, ledgers
-from hal.core.outlook cimport blocked_calls, Outlook
+from hal.core.outlook cimport blocked_calls, Outlook, outlook_of_running
 from hal.core.reports cimport leave_telling_to_parent, tell_all_untold, tell_if_untold
 from hal.core.retirement cimport retire_all
 from hal.core.run cimport CANCELLED
 from hal.core.schedule cimport advance, cancel, carry_out
-from hal.core.waiting cimport current_call, set_current_call, wait_for_node
-from hal.native.sync cimport now, store_seq
+from hal.core.waiting cimport current_call, set_current_call
+from hal.native.sync cimport load_seq, now, store_seq
 from hal.runtime.interpreter cimport close_python
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.service cimport has_chores
@@ -20,6 +21,8 @@ from hal.runtime.tuning cimport POLL_NANOSECONDS
 
 import atexit
 import os
+import sys
+import threading
 from time import sleep
 
 from hal.core.errors import FailedPreconditionError
@@ -39,22 +42,22 @@ cdef list work_of(list handles, list owners):
 
 
 cdef bint finish_what_can_run(list owners) except -1:
-    """Wait a while for work that can run, and return whether there was any."""
-    cdef list able = work_of(Outlook(current_call(), False).finishing(), owners)
-    # Only a while: a call may since have blocked on something that never comes.
-    cdef long long deadline = now() + 4 * <long long>POLL_NANOSECONDS + 10_000 * len(able)
-    for handle in reversed(able):
-        if not wait_for_node((<Handle>handle).node, deadline):
-            break
-    return len(able) > 0
+    """Return whether there was any such work."""
+    cdef list able = work_of(outlook_of_running(current_call()).running(), owners)
+    cdef bint found = len(able) > 0
+    wait_until_run(able)
+    return found
 
 
 cdef bint cancel_the_rest(list owners, const char* why) except -1:
-    cdef bint any_cancelled = False
+    """Return false only if one look shows nothing to cancel and nothing that can run."""
     cdef Outlook outlook = Outlook(current_call(), False)
-    for handle in work_of(outlook.stalled(), owners):
-        any_cancelled |= cancel((<Handle>handle).node, CANCELLED, why, True)
-    return any_cancelled
+    if work_of(outlook.running(), owners):  # another thread has given a signal
+        return True
+    cdef list stalled = work_of(outlook.stalled(), owners)
+    for handle in stalled:
+        cancel((<Handle>handle).node, CANCELLED, why, True)
+    return len(stalled) > 0
 
 
 cdef bint has_work(list owners) except -1:
@@ -72,16 +75,24 @@ cdef int drain(list closed_ledgers, const char* why) except -1:
     return 0
 
 
+cdef bint has_python_to_run() noexcept:
+    return load_seq(&listeners_in_transit) or has_chores()  # in the order that listeners travel
+
+
 @atexit.register
 def finish_at_exit():
+    waiting.exiting = True  # first, so that no queue gets work unseen
     cdef list everything = list(ledgers.values())
     cdef long long patience = 0
-    waiting.exiting = True
+    cdef double pause = 0
     try:
-        while has_work(everything) or has_chores():
-            if not finish_what_can_run(everything) and (
-                    has_chores() or not cancel_the_rest(everything, "the process exited first")):
-                sleep(0.001)  # a callback may yet give the signal that other work waits for
+        while has_work(everything) or has_python_to_run():
+            if finish_what_can_run(everything) or not has_python_to_run() and cancel_the_rest(
+                    everything, "the process exited first"):
+                pause = 0
+            else:  # a callback may yet give the signal that other work waits for
+                pause = min(2 * pause + 0.0002, 0.05)
+                sleep(pause)
         retire_all()
         tell_all_untold()
         patience = 40 * <long long>POLL_NANOSECONDS  # for threads that are on their way out
@@ -90,29 +101,56 @@ def finish_at_exit():
             close_python(now() + patience)
 
 
+def finish_without_exit_handlers():
+    """A process that multiprocessing forked joins its threads and then calls os._exit."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if (multiprocessing is None or multiprocessing.parent_process() is None
+            or multiprocessing.get_start_method(allow_none=True) == "spawn"):
+        return
+    if all([thread.daemon or thread is threading.current_thread()
+            for thread in threading.enumerate()]):
+        finish_at_exit()
+    else:  # they have yet to be joined, and may queue more
+        finish_what_can_run(list(ledgers.values()))
+
+
+cdef void fail_as_inherited(list handles, Agenda* agenda) noexcept:
+    """Fail the nodes of one line, as one failure that holds up no new work."""
+    cdef Node* first = NULL
+    cdef Node* node
+    for handle in handles:
+        node = (<Handle>handle).node
+        node.listeners = NULL  # the parent calls them
+        if not node.failed and first != NULL:
+            share_failure(node, first)
+        elif not node.failed:
+            first = node
+            fail_because(node, CANCELLED, "it was pending when the process forked", agenda)
+        store_seq(&node.root.was_told, 1)  # in the parent, if need be
+        node.poisons = False
+        node.phase = FINISHED
+
+
 def fail_inherited_work():
     cdef Agenda agenda = empty_agenda()
     cdef Node* node
-    cdef list inherited = []
-    for ledger in list(ledgers.values()):
-        inherited += (<Ledger>ledger).unsettled(0)
+    cdef list lines = [(<Ledger>ledger).unsettled(0) for ledger in list(ledgers.values())]
     set_current_call(NULL)
     blocked_calls.clear()
     leave_telling_to_parent()
-    for handle in inherited:  # all of it first, so that no failure lets other work start
-        node = (<Handle>handle).node
-        node.listeners = NULL  # the parent calls them
-        if not node.failed and node.phase != FINISHED:
-            store_seq(&node.was_told, 1)
-            fail_because(node, CANCELLED, "it was pending when the process forked", &agenda)
-        node.poisons = False
-        node.phase = FINISHED
-    for handle in inherited:
-        node = (<Handle>handle).node
-        lock(lock_of(node.line))
-        advance(node, &agenda)
-        unlock(lock_of(node.line))
+    for handles in lines:  # all of it first, so that no failure lets other work start
+        fail_as_inherited(handles, &agenda)
+    for handles in lines:
+        for handle in handles:
+            node = (<Handle>handle).node
+            lock(lock_of(node.line))
+            advance(node, &agenda)
+            unlock(lock_of(node.line))
     carry_out(&agenda)
 
 
 os.register_at_fork(after_in_child=fail_inherited_work)
+try:
+    threading._register_atexit(finish_without_exit_handlers)  # as concurrent.futures does
+except RuntimeError:  # hal is imported while the process exits
+    pass

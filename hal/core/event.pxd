@@ -12,7 +12,7 @@ cdef class Event(Handle):
 
 @cython.final
 cdef class UserEvent(Event):
-    pass
+    cdef Handle promise
 
 
 cdef Event new_event()

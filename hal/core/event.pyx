@@ -104,12 +104,6 @@ cdef class Event(Handle):
 cdef class UserEvent(Event):
     """An event that the host ends. Dropping it before that fails whatever waits for it."""
 
-    def __dealloc__(self):
-        if self.node != NULL and not is_settled(self.node):
-            self.node.fault_kind = NEVER_SIGNALLED
-            self.node.why = "it waits for a user event that was dropped"
-            finish(self.node, True)
-
     def complete(self):
         """Let whatever waits for this event go on."""
         if self.node == NULL or not finish(self.node, False):
@@ -122,6 +116,19 @@ cdef class UserEvent(Event):
             file_report(self.node, "a user event", cause)
         if self.node == NULL or not finish(self.node, True):
             raise FailedPreconditionError(f"the event is {self.status.name} already")
+
+
+# Not UserEvent's own destructor, during which a callback on another thread could still reach the
+# event through a weak reference.
+@cython.final
+cdef class Promise(Handle):
+    """Fails a user event that is dropped before it has ended."""
+
+    def __dealloc__(self):
+        if self.node != NULL and not is_settled(self.node):
+            self.node.fault_kind = NEVER_SIGNALLED
+            self.node.why = "it waits for a user event that was dropped"
+            finish(self.node, True)
 
 
 cdef int status_of(Node* node) noexcept:
@@ -145,6 +152,7 @@ cdef Event copy_of(Event event):
 
 cdef UserEvent new_user_event():
     cdef UserEvent event = UserEvent.__new__(UserEvent)
+    event.promise = Promise.__new__(Promise)
     cdef Line* line = new_line(NULL)
     try:
         event.node = new_node(line, USER_SIGNAL, 0, 0)
@@ -153,6 +161,7 @@ cdef UserEvent new_user_event():
     link(event.node)  # no other thread can see the line yet
     event.node.phase = STARTED
     store_seq(&event.node.status, SUBMITTED)
+    event.promise.node = hold_node(event.node)
     return event
 
 

@@ -25,7 +25,7 @@ cdef enum:  # EventStatus
 cdef enum Phase:
     WAITING
     STARTED
-    FINISHED  # it has run or never will, but an ordered line may keep it from settling
+    FINISHED  # it has run or never will, but earlier nodes may keep it from settling
     SETTLED
 
 cdef enum Work:
@@ -171,7 +171,8 @@ cdef struct Timeline:
 
 cdef Atomic busy_lines  # of queues
 cdef Atomic open_gates  # edges that are gates and have not fired
-cdef Atomic epoch
+cdef Atomic epoch  # counts the collections of failures
+cdef Atomic listeners_in_transit  # agendas with listeners that the service has yet to be given
 cdef Chore sweep  # retires what has settled
 
 cdef Lock* lock_of(const Line* line) noexcept nogil
@@ -206,6 +207,11 @@ cdef inline bint is_settled(const Node* node) noexcept nogil:
 
 cdef inline Node* failure_of(Node* node) noexcept nogil:
     return node if node.is_failure else node.blame
+
+
+cdef inline bint settles_in_turn(const Node* node) noexcept nogil:
+    """Whether it settles only after all earlier nodes of its line. Needs the line's lock."""
+    return node.needs_head or node.line.ordered and (node.failed or node.signal_count)
 
 
 cdef inline Name name_of_node(const Node* node) noexcept nogil:

@@ -149,7 +149,9 @@ cdef void unlock_all() noexcept nogil:
 
 
 cdef void unlock_all_in_child() noexcept nogil:
-    begin_sweep()  # the thread that was to do it is gone
+    # The threads that were to see to these are gone.
+    begin_sweep()
+    store_relaxed(&listeners_in_transit, 0)
     unlock_all()
 
 

@@ -1,14 +1,18 @@
 """Makes direct use of a buffer wait for the queued work that conflicts with it."""
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdlib cimport free
 
 from hal.core.footprint cimport Footprint
-from hal.core.graph cimport FINISHED, hold_node, Line, lock_of, Node, open_gates, SETTLED
+from hal.core.graph cimport (
+    FINISHED, hold_node, Line, lock_of, name_of_node, Node, open_gates, SETTLED,
+)
 from hal.core.intervals cimport add_interval, find_conflicts, Interval
 from hal.core.ledger cimport Handle, handle_of, Ledger, ledgers, new_intervals
-from hal.core.outlook cimport blocked_calls, Outlook
+from hal.core.outlook cimport blocked_calls, key_of, lasting_blockages, Outlook, outlook_of_running
 from hal.core.payload cimport Payload
+from hal.core.review cimport first_review, put_off, Review
 from hal.core.waiting cimport current_call, keep_waiting_for
-from hal.native.sync cimport load_seq, now
+from hal.native.sync cimport load_relaxed, load_seq, now
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.tuning cimport POLL_NANOSECONDS
 
@@ -23,6 +27,7 @@ cdef int64_t index_new_work(Ledger ledger) except -1:
     cdef int64_t through = line.indexed_through
     unlock(lock_of(line))
     for handle in ledger.unsettled(through):
+        PyErr_CheckSignals()
         intervals = new_intervals(handle.payload(), handle.node, &count)
         through = handle.node.sequence
         lock(lock_of(line))
@@ -65,23 +70,32 @@ cdef bint conflicts(Handle handle, const Access* accesses, int64_t count) except
     return False
 
 
-cdef int wait_for_finishing(const Access* accesses, int64_t count) except -1:
-    """The slow way, which looks at all work, for when some of it may be waiting for the caller."""
-    cdef Outlook outlook = Outlook(current_call(), False)
-    cdef list awaited = [each for each in outlook.running() if conflicts(each, accesses, count)]
-    cdef int64_t patience = 2 * POLL_NANOSECONDS, review_at = now() + patience
+cdef int wait_until_run(list awaited) except -1:
+    cdef Review review = first_review()
+    cdef int64_t began, blockages = load_relaxed(&lasting_blockages)
+    cdef bint spins = True
+    cdef Outlook outlook
     cdef Node* node
     while awaited:
         node = (<Handle>awaited[-1]).node
         # A node that has run may be kept from settling, and nothing rings a bell for that.
-        if has_run(node) or keep_waiting_for(node, now() + POLL_NANOSECONDS):
+        spins = has_run(node) or keep_waiting_for(node, now() + POLL_NANOSECONDS, spins)
+        if spins:
             awaited.pop()
-        elif now() >= review_at:  # a call may since have begun to wait for the caller
-            outlook = Outlook(current_call(), False)
-            awaited = [each for each in awaited if outlook.will_run(each)]
-            patience = min(2 * patience, 40 * <int64_t>POLL_NANOSECONDS)
-            review_at = now() + patience
+        elif now() >= review.due or load_relaxed(&lasting_blockages) != blockages:
+            # Since the last look, a call may have begun to wait for the caller.
+            began, blockages = now(), load_relaxed(&lasting_blockages)
+            outlook = outlook_of_running(current_call())
+            awaited[:] = [each for each in awaited
+                          if outlook.will_run(key_of(name_of_node((<Handle>each).node)))]
+            put_off(&review, began)
     return 0
+
+
+cdef int wait_for_running(const Access* accesses, int64_t count) except -1:
+    """The slow way, for when some work may be waiting for the caller."""
+    return wait_until_run([each for each in outlook_of_running(current_call()).running()
+                           if conflicts(each, accesses, count)])
 
 
 cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1:
@@ -99,6 +113,6 @@ cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1:
                     break
                 if (load_seq(&open_gates) or blocked_calls or current_call() is not None
                         or handle.node.sequence > through
-                        or not keep_waiting_for(handle.node, now() + 2 * POLL_NANOSECONDS)):
-                    return wait_for_finishing(accesses, count)
+                        or not keep_waiting_for(handle.node, now() + 2 * POLL_NANOSECONDS, True)):
+                    return wait_for_running(accesses, count)
     return 0

@@ -6,6 +6,13 @@ from hal.core.intervals cimport Interval
 from hal.core.payload cimport Payload
 
 
+cdef enum:  # QueueMode
+    SYNC
+    IN_ORDER
+    ASYNC_ORDERED
+    ASYNC
+
+
 # A reference to a node.
 cdef class Handle:
     cdef Node* node
@@ -23,6 +30,7 @@ cdef class Ledger:
     cdef bint is_listed
 
     cdef list unsettled(self, long long after)  # Handles, for the sequence numbers above `after`
+    cdef list first_unsettled(self, long long most)  # Handles
     cdef Handle last_unsettled(self, long long through)
     cdef list failures(self)  # Handles
     cdef Handle first_uncollected(self)

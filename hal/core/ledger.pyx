@@ -16,6 +16,13 @@ ledgers = {}
 cdef set orphans = set()
 
 
+# Some of a line's failures or unsettled nodes.
+cdef struct Choice:
+    bint failures
+    int64_t after  # a sequence number
+    int64_t most
+
+
 cdef class Handle:
     """A reference to one submission."""
 
@@ -60,10 +67,13 @@ cdef class Ledger:
         release_line(self.line)
 
     cdef list unsettled(self, long long after):
-        return list_nodes(self.line, after, False)
+        return list_nodes(self.line, Choice(False, after, INT64_MAX))
+
+    cdef list first_unsettled(self, long long most):
+        return list_nodes(self.line, Choice(False, 0, most))
 
     cdef list failures(self):
-        return list_nodes(self.line, 0, True) if load_seq(&self.line.blocked) else []
+        return list_nodes(self.line, Choice(True, 0, INT64_MAX))
 
     cdef Handle first_uncollected(self):
         cdef Agenda agenda = empty_agenda()
@@ -91,32 +101,43 @@ cdef class Ledger:
         return None if node == NULL else handle_of(node)
 
 
-cdef int64_t copy_nodes(Line* line, int64_t after, bint failures, Node** nodes,
-                        int64_t room) noexcept:
+cdef Node* first_chosen(Line* line, Choice choice) noexcept:
+    if choice.failures:
+        return line.failures
+    if choice.after == 0:
+        return line.head
+    cdef Node* first = NULL
+    cdef Node* node = line.tail
+    while node != NULL and node.sequence > choice.after:
+        first, node = node, node.previous
+    return first
+
+
+cdef int64_t copy_nodes(Line* line, Choice choice, Node** nodes, int64_t room) noexcept:
     """Count the nodes and, if there is room for them all, store a reference to each."""
     cdef int64_t index, count = 0
     lock(lock_of(line))
-    cdef Node* node = line.failures if failures else line.tail
-    while node != NULL and node.sequence > after:
+    cdef Node* node = first_chosen(line, choice)
+    while node != NULL and count < choice.most:
         if count < room:
             nodes[count] = node
         count += 1
-        node = node.next_failure if failures else node.previous
+        node = node.next_failure if choice.failures else node.next
     for index in range(count if count <= room else 0):
         hold_node(nodes[index])
     unlock(lock_of(line))
     return count
 
 
-cdef list list_nodes(Line* line, int64_t after, bint failures):
+cdef list list_nodes(Line* line, Choice choice):
     cdef Node** nodes = NULL
-    cdef int64_t room = 0, count = copy_nodes(line, after, failures, NULL, 0)
+    cdef int64_t room = 0, count = copy_nodes(line, choice, NULL, 0)
     cdef list handles = []
     while count > room:
         free(nodes)
         room = 2 * count
         nodes = <Node**>allocate_zeroed(room * sizeof(Node*))
-        count = copy_nodes(line, after, failures, nodes, room)
+        count = copy_nodes(line, choice, nodes, room)
     try:
         while count:
             count -= 1
@@ -126,7 +147,8 @@ cdef list list_nodes(Line* line, int64_t after, bint failures):
             count -= 1
             release_node(nodes[count])
         free(nodes)
-    return handles[::-1] if failures else handles
+    handles.reverse()
+    return handles
 
 
 cdef int list_ledger(Ledger ledger) except -1:

@@ -1,49 +1,62 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from hal.core.goal cimport Goal
 from hal.core.graph cimport Name, Node
 from hal.core.ledger cimport Handle
+from hal.native.sync cimport Atomic
 
 
 @cython.final
 cdef class Outlook:
     cdef bint hopeful
     cdef dict handles  # by name
+    cdef list unfinished  # names, as are the next
+    cdef list unstarted
+    cdef dict cuts  # by line, if some of it was left out: the last sequence number taken
+    cdef list dams  # for each cut, the names of nodes before it that all the rest must follow
     cdef dict signals  # the timepoints that each node signals
-    cdef dict promised  # by timeline: the highest value that any node signals
-    cdef dict reached  # likewise, of the nodes that finish
+    cdef set promised  # all of those
+    cdef dict reached  # by timeline: the highest value signalled by a node that finishes
     cdef dict awaited  # by timeline: the timepoints not yet reached, highest first
     cdef dict dependents
     cdef dict missing
     cdef list ready
     cdef set finished
 
+    cdef list take_line(self, object ledger, int64_t depth)
     cdef int add_signals(self, Handle handle) except -1
     cdef bint is_pending(self, tuple source) except -1
     cdef int add_node(self, Node* node, tuple earlier, tuple caller) except -1
+    cdef list await_blockage(self, tuple name)
     cdef tuple await_source(self, tuple source)
     cdef int add_fact(self, tuple fact, list needs) except -1
     cdef int establish(self, tuple fact) except -1
+    cdef bint left_out_only_stalled(self) except -1
 
     # A source is (name, is a timepoint, is a gate), and has not happened yet.
     cdef bint will_happen(self, tuple source) except -1
-    cdef bint will_run(self, Handle handle) except -1
-    # Handles, of the nodes that will settle, will at least run, and will do neither.
-    cdef list finishing(self)
+    cdef bint will_run(self, tuple name) except -1
+    # Handles, of the nodes that have yet to run and will, and of those that will never start.
     cdef list running(self)
     cdef list stalled(self)
 
 
 @cython.final
 cdef class Blockage:
-    cdef Goal goal  # borrowed from the waiter until `end`; critical section
+    cdef list sources
+    cdef const Goal* goals  # borrowed from the waiter until `end`; critical section
 
     cdef void end(self) noexcept
-    cdef tuple source(self)  # None once the wait is over
+    cdef bint is_over(self) noexcept
 
 
 cdef dict blocked_calls  # a Blockage by the name of the call's node
+cdef Atomic lasting_blockages  # counts those that went on for a while; relaxed
 
+# Knows all that will run, and costs in proportion to that, not to all that is pending.
+cdef Outlook outlook_of_running(tuple caller)
+cdef Blockage new_blockage(const Goal* goals, int64_t count)
 cdef tuple key_of(Name name)
 cdef tuple source_of(const Goal* goal)
 cdef list sources_of(Node* node, bint only_pending)

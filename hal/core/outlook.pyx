@@ -1,10 +1,13 @@
 """A snapshot of all unsettled work, and which of it can finish if the host does nothing more."""
 cimport cython
-from libc.stdint cimport int64_t
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport INT64_MAX
 
 from hal.core.goal cimport is_met
-from hal.core.graph cimport Edge, lock_of, name_of_node, SETTLED, STARTED, USER_SIGNAL, WAITING
-from hal.core.ledger cimport Ledger, ledgers
+from hal.core.graph cimport (
+    Edge, FINISHED, lock_of, name_of_node, SETTLED, settles_in_turn, STARTED, USER_SIGNAL, WAITING,
+)
+from hal.core.ledger cimport IN_ORDER, Ledger, ledgers
 from hal.native.sync cimport load_acquire
 from hal.runtime.lock cimport lock, unlock
 
@@ -13,15 +16,27 @@ blocked_calls = {}
 
 @cython.final
 cdef class Blockage:
-    """The one thing that a running call is waiting for inside hal."""
+    """The things that a running call is waiting for inside hal. Any one of them will do."""
 
     cdef void end(self) noexcept:
         with cython.critical_section(self):
-            self.goal = Goal(NULL, NULL, 0)
+            self.goals = NULL
 
-    cdef tuple source(self):
+    cdef bint is_over(self) noexcept:
+        cdef int64_t index
         with cython.critical_section(self):
-            return None if is_met(&self.goal) else source_of(&self.goal)
+            for index in range(0 if self.goals == NULL else len(self.sources)):
+                if is_met(self.goals + index):
+                    return True
+            return self.goals == NULL
+
+
+cdef Blockage new_blockage(const Goal* goals, int64_t count):
+    cdef Blockage blockage = Blockage.__new__(Blockage)
+    cdef int64_t index
+    blockage.sources = [source_of(goals + index) for index in range(count)]
+    blockage.goals = goals
+    return blockage
 
 
 cdef tuple key_of(Name name):
@@ -29,7 +44,6 @@ cdef tuple key_of(Name name):
 
 
 cdef tuple source_of(const Goal* goal):
-    # Read before any allocation, which may let the waiter run and leave.
     cdef bint is_timepoint = goal.node == NULL
     cdef bint is_gate = is_timepoint or goal.node.work == USER_SIGNAL
     cdef Name name = (Name(goal.timeline.serial, goal.value) if is_timepoint
@@ -53,75 +67,100 @@ cdef list sources_of(Node* node, bint only_pending):
 @cython.final
 cdef class Outlook:
     """Plays the work forward. A fact is the name of a node that settles; ("through", name) for it
-    and all before it; or ("ran", name) for one that may have to wait to settle.
+    and all before it; ("ran", name) for one that may have to wait to settle; or ("woken", name)
+    for a blocked call.
 
     `caller` names a call that is taken never to end. If `hopeful`, the host is taken to give every
-    signal that no queued work is to give.
+    signal that no queued work is to give. Only the first `depth` nodes of each line are taken.
     """
 
-    def __cinit__(self, caller, bint hopeful):
+    def __cinit__(self, caller, bint hopeful, int64_t depth=INT64_MAX):
         cdef Handle handle
-        cdef Ledger ledger
         self.hopeful = hopeful
-        self.handles, self.dependents, self.missing, self.ready = {}, {}, {}, []
-        self.signals, self.promised, self.reached, self.awaited = {}, {}, {}, {}
-        self.finished = set()
+        self.handles, self.unfinished, self.unstarted, self.cuts, self.dams = {}, [], [], {}, []
+        self.signals, self.promised, self.reached, self.awaited = {}, set(), {}, {}
+        self.dependents, self.missing, self.ready, self.finished = {}, {}, [], set()
         # Edges are read only after every line, so that none waits for a node that was missed.
-        lines = [ledger.unsettled(0) for ledger in list(ledgers.values())]
-        for handles in lines:
-            for handle in handles:
-                self.add_signals(handle)
+        lines = [self.take_line(ledger, depth) for ledger in list(ledgers.values())]
         for handles in lines:
             earlier = None
             for handle in handles:
+                PyErr_CheckSignals()
                 self.add_node(handle.node, earlier, caller)
                 earlier = ("through", key_of(name_of_node(handle.node)))
         for points in self.awaited.values():
             points.sort(reverse=True)
         while self.ready:
+            PyErr_CheckSignals()
             self.establish(self.ready.pop())
+
+    cdef list take_line(self, object ledger, int64_t depth):
+        cdef list handles = (<Ledger>ledger).first_unsettled(depth)
+        cdef Handle handle
+        for handle in handles:
+            PyErr_CheckSignals()
+            self.add_signals(handle)
+        if len(handles) == depth:
+            self.cuts[handle.node.line.serial] = handle.node.sequence
+            self.dams.append([key_of(name_of_node(handle.node)) for handle in handles
+                              if (<Ledger>ledger).mode <= IN_ORDER or handle.node.holds_back_later])
+        return handles
 
     cdef int add_signals(self, Handle handle) except -1:
         cdef int64_t index
         name = key_of(name_of_node(handle.node))
         self.handles[name] = handle
-        self.signals[name] = [key_of(handle.node.signals[index].point)
-                              for index in range(handle.node.signal_count)]
-        for timeline, value in self.signals[name]:
-            self.promised[timeline] = max(self.promised.get(timeline, 0), value)
+        if handle.node.signal_count:
+            self.signals[name] = [key_of(handle.node.signals[index].point)
+                                  for index in range(handle.node.signal_count)]
+            self.promised.update(self.signals[name])
         return 0
 
     cdef bint is_pending(self, tuple source) except -1:
         """Whether a (name, is a timepoint, is a gate) depends on anything in the snapshot."""
         name, is_timepoint, is_gate = source
         if is_timepoint:
-            return not self.hopeful or self.promised.get(name[0], 0) >= name[1]
-        return not self.hopeful if is_gate else name in self.handles
+            return not self.hopeful or name in self.promised
+        if is_gate:
+            return not self.hopeful
+        return name in self.handles or name[1] > self.cuts.get(name[0], INT64_MAX)
 
     cdef int add_node(self, Node* node, tuple earlier, tuple caller) except -1:
         name = key_of(name_of_node(node))
         cdef list needs = []
         lock(lock_of(node.line))
-        phase, failed = node.phase, node.failed
+        phase, in_turn = node.phase, settles_in_turn(node)
         unlock(lock_of(node.line))
+        if phase < FINISHED:
+            self.unfinished.append(name)
         if phase == WAITING:
+            self.unstarted.append(name)
             needs = [self.await_source(source) for source in sources_of(node, True)
                      if self.is_pending(source)]
-        elif phase == STARTED and name == caller:
-            needs = ["never"]
         elif phase == STARTED:
-            blockage = blocked_calls.get(name)
-            source = None if blockage is None else (<Blockage>blockage).source()
-            if source is not None and self.is_pending(source):
-                needs = [self.await_source(source)]
+            needs = ["never"] if name == caller else self.await_blockage(name)
         if earlier is not None and phase == WAITING and node.needs_head:
             needs.append(earlier)
-        if earlier is not None and phase != SETTLED and node.line.ordered and (
-                failed or node.signal_count):
+        elif earlier is not None and phase != SETTLED and in_turn:
             self.add_fact(("ran", name), needs)
             needs = [("ran", name), earlier]
+        elif phase == FINISHED and node.holds_back_later and node.implicit_count:
+            barrier = key_of(node.implicit_edges.source)  # which this one stands in for
+            needs = [barrier] if barrier in self.handles else []
         self.add_fact(name, needs)
         return self.add_fact(("through", name), [name] if earlier is None else [name, earlier])
+
+    cdef list await_blockage(self, tuple name):
+        cdef Blockage blockage = blocked_calls.get(name)
+        if blockage is None or blockage.is_over():
+            return []
+        for source in blockage.sources:
+            if not self.is_pending(source):
+                return []
+        woken = ("woken", name)
+        self.add_fact(woken, [self.await_source(source) for source in blockage.sources])
+        self.missing[woken] = 1
+        return [woken]
 
     cdef tuple await_source(self, tuple source):
         name = source[0]
@@ -150,21 +189,29 @@ cdef class Outlook:
                 self.ready.append(points.pop())
         return 0
 
+    cdef bint left_out_only_stalled(self) except -1:
+        return not any([self.finished.issuperset(names) for names in self.dams])
+
     cdef bint will_happen(self, tuple source) except -1:
         if not self.is_pending(source):
             return True
         name = source[0]
         return self.reached.get(name[0], 0) >= name[1] if source[1] else name in self.finished
 
-    cdef list finishing(self):
-        return [handle for name, handle in self.handles.items() if name in self.finished]
-
-    cdef bint will_run(self, Handle handle) except -1:
-        name = key_of(name_of_node(handle.node))
+    cdef bint will_run(self, tuple name) except -1:
         return name in self.finished or ("ran", name) in self.finished
 
     cdef list running(self):
-        return [handle for handle in self.handles.values() if self.will_run(handle)]
+        return [self.handles[name] for name in self.unfinished if self.will_run(name)]
 
     cdef list stalled(self):
-        return [handle for handle in self.handles.values() if not self.will_run(handle)]
+        return [self.handles[name] for name in self.unstarted if not self.will_run(name)]
+
+
+cdef Outlook outlook_of_running(tuple caller):
+    cdef int64_t depth = 4
+    cdef Outlook outlook = Outlook(caller, False, depth)
+    while not outlook.left_out_only_stalled():
+        depth *= 8
+        outlook = Outlook(caller, False, depth)
+    return outlook

@@ -19,14 +19,14 @@ from hal.core.event cimport Event, new_event
 from hal.core.footprint cimport footprint_of_accesses
 from hal.core.graph cimport hold_node, new_line
 from hal.core.immediate cimport require_no_slots
-from hal.core.ledger cimport Handle, handle_of, orphan_ledger
+from hal.core.ledger cimport ASYNC, ASYNC_ORDERED, Handle, handle_of, orphan_ledger, SYNC
 from hal.core.mapping cimport Mapping, needs_preparing, open_mapping, scoped_ranges
 from hal.core.payload cimport Payload
 from hal.core.reports cimport collect_error
 from hal.core.retirement cimport retire_all
 from hal.core.submission cimport (
-    AFTER_ALL_EARLIER, ASYNC, ASYNC_ORDERED, BEFORE_ALL_LATER, check_links, enqueue, is_accepting,
-    Links, require_accepting, SYNC,
+    AFTER_ALL_EARLIER, BEFORE_ALL_LATER, check_links, enqueue, is_accepting, Links,
+    require_accepting,
 )
 from hal.core.transfers cimport draft_copy, draft_fill, draft_update
 from hal.core.waiting cimport wait_for_node
@@ -80,7 +80,8 @@ cdef class Queue:
     def submit(self, *command_buffers, wait=(), signal=(), bindings=None, repeat=1):
         """Queue command buffers, one after another, `repeat` times. See `CommandBuffer.run`."""
         cdef Links links = check_links(self.ledger, wait, signal)
-        return send(self, take_batch(self.ledger.device, command_buffers, bindings, repeat), links, 0)
+        cdef Batch batch = take_batch(self.ledger.device, command_buffers, bindings, repeat)
+        return send(self, batch, links, 0)
 
     def fill(self, dst, pattern, offset=0, length=None, *, wait=(), signal=()):
         """Queue `hal.fill`."""
@@ -139,7 +140,8 @@ cdef class Queue:
         cdef Event event
         open_draft(&draft)
         try:
-            outcome = [apply.draft_apply(&draft, function, inputs, out, apply.new_array_output, None)]
+            outcome = [
+                apply.draft_apply(&draft, function, inputs, out, apply.new_array_output, None)]
             event = send_draft(self, &draft, wait, signal)
             event.outcome = outcome
             return event
@@ -202,7 +204,7 @@ cdef class Queue:
 
     def to_dot(self):
         """Return the pending work as a Graphviz graph. A profiling queue adds what ran lately."""
-        return draw_queue(self.ledger, self.label, [] if self.history is None else list(self.history))
+        return draw_queue(self.ledger, self.label, list(self.history or ()))
 
     def close(self):
         """Finish the work that can run, cancel the work that never can, and take no more."""

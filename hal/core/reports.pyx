@@ -11,7 +11,7 @@ from importlib import import_module
 from threading import RLock
 from types import TracebackType
 
-from hal.core.errors import InvalidArgumentError
+from hal.core.errors import ExecutionError, InvalidArgumentError
 from hal.core.run import FAULT_ERRORS
 
 
@@ -19,7 +19,7 @@ cdef extern from "frameobject.h":
     ctypedef struct PyCodeObject
     ctypedef struct PyThreadState
     PyThreadState* PyThreadState_Get()
-    object PyCode_NewEmpty "(PyObject*)PyCode_NewEmpty"(const char* file, const char* name, int line)
+    object PyCode_NewEmpty "(PyObject*)PyCode_NewEmpty"(const char*, const char*, int)
     object PyFrame_New "(PyObject*)PyFrame_New"(PyThreadState*, PyCodeObject*, object, PyObject*)
 
 # (what, cause) by the address of the root node. The lock makes taking a fault one step.
@@ -74,7 +74,8 @@ cdef object error_outside_run(Node* root):
 
 
 cdef object signal_error(int64_t value, int64_t current):
-    return InvalidArgumentError(f"a signal of {value} does not rise above the semaphore's {current}")
+    return InvalidArgumentError(
+        f"a signal of {value} does not rise above the semaphore's {current}")
 
 
 cdef int report_fault(Node* root) except -1:
@@ -91,7 +92,12 @@ cdef int report_fault(Node* root) except -1:
 cdef object error_for(Node* root):
     report_fault(root)
     what, cause = reports[<uint64_t>root]
-    return execution_error(what, cause)
+    try:
+        return execution_error(what, cause)
+    except Exception:  # its __str__ is broken, and it must be collected all the same
+        error = ExecutionError(f"{what} failed: {type(cause).__name__}")
+        error.__cause__ = cause
+        return error
 
 
 cdef object collect_error(Node* failure):

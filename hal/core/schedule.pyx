@@ -9,14 +9,14 @@ from hal.core.blame cimport (
 )
 from hal.core.graph cimport (
     ask_for_sweep, busy_lines, COMPLETE, ENDED_AT, epoch, FAILED, failure_of, FINISHED,
-    hold_node, Listener, lock_of, NO_WORK, open_gates, push_retired, PYTHON_CALL, QUEUED_AT,
-    release_node, ring, RUNNING, SETTLED, Signal, STARTED, STARTED_AT, SUBMITTED, SUBMITTED_AT,
-    USER_SIGNAL, WAITING,
+    hold_node, Listener, listeners_in_transit, lock_of, NO_WORK, open_gates, push_retired,
+    PYTHON_CALL, QUEUED_AT, release_node, ring, RUNNING, SETTLED, settles_in_turn, Signal, STARTED,
+    STARTED_AT, SUBMITTED, SUBMITTED_AT, USER_SIGNAL, WAITING,
 )
 from hal.core.intervals cimport remove_interval
 from hal.core.run cimport BAD_SIGNAL, has_failed, NEVER_SIGNALLED, open_run, OUT_OF_MEMORY, Run
 from hal.core.timeline cimport fail_timeline, raise_timeline, release_timeline
-from hal.native.sync cimport add_seq, load_seq, now, store_release, store_seq
+from hal.native.sync cimport add_seq, load_acquire, load_seq, now, store_release, store_seq
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.pool cimport no_helpers, Pool, pool_push
 from hal.runtime.service cimport post
@@ -93,6 +93,7 @@ cdef void hand_over_listeners(Node* node, Agenda* agenda) noexcept nogil:
         listener.next, oldest = oldest, listener
     if agenda.listeners == NULL:
         agenda.listeners = oldest
+        add_seq(&listeners_in_transit, 1)
     else:
         agenda.last_listener.next = oldest
     agenda.last_listener = newest
@@ -119,6 +120,12 @@ cdef void settle(Node* node, Agenda* agenda) noexcept nogil:
     agenda.needs_sweep |= push_retired(node)  # last: this gives away the line's reference
 
 
+cdef inline bint stands_in_for_barrier(const Node* node) noexcept nogil:
+    """Later work follows only the last barrier, which even if it fails must outlast the others."""
+    return (node.holds_back_later and node.implicit_count
+            and not load_acquire(&node.implicit_edges.released))
+
+
 cdef void advance(Node* node, Agenda* agenda) noexcept nogil:
     cdef Line* line = node.line
     cdef bint is_head
@@ -138,7 +145,7 @@ cdef void advance(Node* node, Agenda* agenda) noexcept nogil:
                 node.task.next, agenda.started = <Task*>agenda.started, hold_node(node)
                 return
         node.phase = FINISHED
-        if line.ordered and not is_head and (node.failed or node.signal_count):
+        if not is_head and (settles_in_turn(node) or stands_in_for_barrier(node)):
             return
         settle(node, agenda)
         node = line.head if is_head else NULL
@@ -225,6 +232,8 @@ cdef Task* carry_out_but_one(Agenda* agenda, Pool* pool) noexcept nogil:
         listener = agenda.listeners
         agenda.listeners = listener.next
         post(&listener.chore)
+        if agenda.listeners == NULL:
+            add_seq(&listeners_in_transit, -1)
     agenda.started = oldest_first(agenda.started)
     while agenda.started != NULL:
         node = agenda.started

@@ -6,12 +6,6 @@ from hal.core.payload cimport Payload
 from hal.core.waiting cimport exiting
 
 
-cdef enum:  # QueueMode
-    SYNC
-    IN_ORDER
-    ASYNC_ORDERED
-    ASYNC
-
 cdef enum:  # how a submission is ordered, beyond what its queue's mode says
     AFTER_ALL_EARLIER = 1
     BEFORE_ALL_LATER = 2

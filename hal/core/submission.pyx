@@ -17,7 +17,7 @@ from hal.core.graph cimport (
     open_gates, PYTHON_CALL, Signal, USER_SIGNAL,
 )
 from hal.core.intervals cimport add_interval, find_conflicts, Interval, remove_interval
-from hal.core.ledger cimport list_ledger, new_intervals
+from hal.core.ledger cimport ASYNC_ORDERED, IN_ORDER, list_ledger, new_intervals
 from hal.core.reports cimport signal_error
 from hal.core.retirement cimport retire_all
 from hal.core.run cimport OUT_OF_MEMORY
@@ -210,7 +210,8 @@ cdef void order_in_line(Node* node, int mode, Agenda* agenda) noexcept nogil:
         node.needs_head |= node.implicit_edges == NULL
     for index in range(count if node.implicit_edges != NULL else 0):
         edge = node.implicit_edges + index
-        edge.target, edge.source, edge.implicit = hold_node(node), name_of_node(sources[index]), True
+        edge.target, edge.source = hold_node(node), name_of_node(sources[index])
+        edge.implicit = True
         follow(edge, sources[index], agenda)
         node.implicit_count += 1
         node.waiting += 1
@@ -255,11 +256,13 @@ cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering):
         raise ResourceExhaustedError("the system refuses to start a thread for queued work")
     if not ledger.is_listed:
         list_ledger(ledger)
-    with cython.critical_section(ledger):  # keeps out work that bypasses the graph
+    # Keeps out work that bypasses the graph, and work whose guard would take a wait that has yet
+    # to be attached for one that is not over.
+    with cython.critical_section(ledger):
         if not enter_line(node, ledger, payload, &agenda):
             require_accepting(ledger)
-    if links is not None:
-        attach_links(node, links, &agenda)
+        if links is not None:
+            attach_links(node, links, &agenda)
     set_off(node, &agenda, may_run_here)
     if node.sequence % RETIRE_EVERY == 0:
         retire_all()

@@ -5,11 +5,8 @@ from libc.stdint cimport int64_t
 from hal.core.checks cimport to_deadline
 from hal.core.event cimport error_of, Event
 from hal.core.goal cimport Goal, is_met
-from hal.core.graph cimport FAILED
 from hal.core.semaphore cimport error_at, Semaphore, Timepoint
-from hal.core.waiting cimport wait_for_any
-from hal.native.sync cimport load_seq, now
-from hal.runtime.tuning cimport POLL_NANOSECONDS
+from hal.core.waiting cimport wait_for_all, wait_for_any
 
 from hal.core.errors import InvalidArgumentError
 
@@ -43,27 +40,30 @@ cdef int raise_if_failed(Goal goal) except -1:
     return 0
 
 
+cdef Goal* goals_of(tuple listed) except NULL:
+    cdef Goal* goals = <Goal*>PyMem_Malloc(len(listed) * sizeof(Goal))
+    cdef int64_t index
+    if goals == NULL:
+        raise MemoryError()
+    for index in range(len(listed)):
+        goals[index] = goal_of(listed[index])
+    return goals
+
+
 def wait_all(items, timeout=None):
     """Block until every event and timepoint in `items` is done, or one of them has failed."""
     cdef tuple listed = to_wait_list(items, "items")
-    cdef int64_t deadline = to_deadline(timeout)
-    cdef Goal goal, other
-    for item in reversed(listed):  # the last is likely to end last, which makes one sleep do
-        goal = goal_of(item)
-        while wait_for_any(&goal, 1, min(deadline, now() + 2 * <int64_t>POLL_NANOSECONDS)) != 0:
-            for other_item in listed:
-                other = goal_of(other_item)
-                if is_met(&other):
-                    raise_if_failed(other)
-            if now() >= deadline:
-                raise TimeoutError(f"{item!r} is not done after {timeout} s")
-        if goal.node != NULL and load_seq(&goal.node.status) == FAILED or (
-                goal.timeline != NULL and load_seq(&goal.timeline.value) < goal.value):
-            break
-    for item in listed:
-        goal = goal_of(item)
-        if is_met(&goal):
-            raise_if_failed(goal)
+    cdef int64_t index, late, count = len(listed), deadline = to_deadline(timeout)
+    cdef Goal* goals = goals_of(listed)
+    try:
+        late = wait_for_all(goals, count, deadline)
+        for index in range(count):
+            if is_met(goals + index):
+                raise_if_failed(goals[index])
+    finally:
+        PyMem_Free(goals)
+    if late < count:
+        raise TimeoutError(f"{listed[late]!r} is not done after {timeout} s")
 
 
 def wait_any(items, timeout=None):
@@ -75,12 +75,8 @@ def wait_any(items, timeout=None):
     cdef int64_t index, count = len(listed), deadline = to_deadline(timeout)
     if count == 0:
         raise InvalidArgumentError("items is empty, so the wait would never end")
-    cdef Goal* goals = <Goal*>PyMem_Malloc(count * sizeof(Goal))
-    if goals == NULL:
-        raise MemoryError()
+    cdef Goal* goals = goals_of(listed)
     try:
-        for index in range(count):
-            goals[index] = goal_of(listed[index])
         index = wait_for_any(goals, count, deadline)
     finally:
         PyMem_Free(goals)

@@ -10,8 +10,12 @@ cdef bint exiting  # hal's exit handler has begun
 # call, a wait that could never end is refused.
 cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) except -1
 cdef bint wait_for_node(Node* node, int64_t deadline) except -1
+# Blocks until all goals are met or one has failed, and returns `count`; or at the deadline the
+# index of one that is not met.
+cdef int64_t wait_for_all(const Goal* goals, int64_t count, int64_t deadline) except -1
 # For a caller that waits again after the deadline, and looks for itself whether there is hope.
-cdef bint keep_waiting_for(Node* node, int64_t deadline) except -1
+# It `spins` only the first time.
+cdef bint keep_waiting_for(Node* node, int64_t deadline, bint spins) except -1
 
 # The queued call that this thread is in.
 cdef void set_current_call(Node* node) noexcept

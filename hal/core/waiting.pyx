@@ -3,12 +3,15 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX
 
 from hal.core.backend cimport host
-from hal.core.goal cimport is_met
-from hal.core.graph cimport bell_at, name_of_node, PYTHON_CALL
-from hal.core.ledger cimport Handle
-from hal.core.outlook cimport Blockage, blocked_calls, key_of, Outlook, source_of
+from hal.core.goal cimport is_lost, is_met
+from hal.core.graph cimport bell_at, name_of_node
+from hal.core.outlook cimport (
+    Blockage, blocked_calls, key_of, lasting_blockages, new_blockage, Outlook, outlook_of_running,
+    source_of,
+)
+from hal.core.review cimport first_review, put_off, Review
 from hal.native.sync cimport (
-    coarse_now, load_seq, now, or_seq, relax, scatter, sched_yield, sleep_while,
+    add_relaxed, coarse_now, load_seq, now, or_seq, relax, scatter, sched_yield, sleep_while,
     this_thread,
 )
 from hal.runtime.interpreter cimport is_main_thread
@@ -27,8 +30,18 @@ cdef extern from *:
 cdef struct Wait:
     const Goal* goals
     int64_t count
+    int64_t deadline
     int64_t met  # an index, or `count`
     Pool* pool  # to help
+    int64_t spin_until
+    int64_t watched  # so many goals before `goals` end the wait too, soon after one is lost
+
+
+cdef inline Wait new_wait(const Goal* goals, int64_t count, int64_t deadline) noexcept:
+    cdef Wait wait = Wait(goals, count, deadline, count, host.pool, now() + SPIN_NANOSECONDS, 0)
+    if goals.node != NULL and goals.node.line.pool != NULL:
+        wait.pool = goals.node.line.pool
+    return wait
 
 
 cdef bint is_over(void* argument) noexcept nogil:
@@ -52,7 +65,7 @@ cdef void sleep_until(Wait* wait, int64_t until) noexcept nogil:
         sleep_while(bell_at(bell), rings, max(until - now(), 0))
 
 
-cdef bint wait_a_while(Wait* wait, int64_t until, int64_t* spin_until) noexcept nogil:
+cdef bint wait_a_while(Wait* wait, int64_t until) noexcept nogil:
     cdef int64_t moment
     cdef int looks = 0
     while not is_over(wait):
@@ -60,8 +73,8 @@ cdef bint wait_a_while(Wait* wait, int64_t until, int64_t* spin_until) noexcept 
         if moment >= until:
             return False
         if pool_help(wait.pool, is_over, wait, coarse_now() + until - moment):
-            spin_until[0] = now() + SPIN_NANOSECONDS
-        elif moment >= spin_until[0]:
+            wait.spin_until = now() + SPIN_NANOSECONDS
+        elif moment >= wait.spin_until:
             sleep_until(wait, until)
         else:
             looks += 1
@@ -71,79 +84,128 @@ cdef bint wait_a_while(Wait* wait, int64_t until, int64_t* spin_until) noexcept 
     return True
 
 
-cdef int64_t block(Wait* wait, int64_t deadline) except -1:
+cdef bint any_is_lost(const Goal* goals, int64_t count) noexcept:
+    cdef int64_t index
+    for index in range(count):
+        if is_lost(goals + index):
+            return True
+    return False
+
+
+cdef bint block(Wait* wait, int64_t until) except -1:
+    """Return whether the wait is over."""
     # Other threads run no signal handlers, and wake only to see whether the process is exiting.
-    cdef int64_t nap = (2 if is_main_thread() else 10) * <int64_t>POLL_NANOSECONDS
-    cdef int64_t spin_until = now() + SPIN_NANOSECONDS
+    cdef int64_t nap = (2 if is_main_thread() or wait.watched else 10) * <int64_t>POLL_NANOSECONDS
     cdef bint is_done
     while True:
         with nogil:
-            is_done = wait_a_while(wait, min(deadline, now() + nap), &spin_until)
-        if is_done:
-            return wait.met
+            is_done = wait_a_while(wait, min(until, now() + nap))
+        if is_done or any_is_lost(wait.goals - wait.watched, wait.watched):
+            return True
         PyErr_CheckSignals()
         retry_staffing()
         if exiting and is_service_thread():
-            require_hope(wait, False)
-        if now() >= deadline:
-            return wait.met
+            require_something_running(wait)
+        if now() >= until:
+            return False
 
 
-cdef int require_hope(Wait* wait, bint hopeful) except -1:
-    """Refuse a wait that only this thread could end or, unless `hopeful`, only the host."""
-    cdef Outlook outlook = Outlook(current_call(), hopeful)
-    cdef int64_t index
-    for index in range(wait.count):
-        if outlook.will_happen(source_of(wait.goals + index)) or is_met(wait.goals + index):
-            return 0
-    if hopeful:
-        raise FailedPreconditionError(
-            "this wait would never end: it is inside a queued call, and waits for work that "
-            "cannot finish until that call returns")
-    for handle in outlook.finishing():
-        if (<Handle>handle).node.work == PYTHON_CALL:
-            return 0  # it may yet give the signal
+cdef int require_something_running(Wait* wait) except -1:
+    """At exit only other work, or a callback that follows it, can still give a signal."""
+    if outlook_of_running(current_call()).running() or is_over(wait):
+        return 0
     raise FailedPreconditionError("the process is exiting, and nothing is left to end this wait")
 
 
-cdef int64_t block_in_call(Wait* wait, int64_t deadline, bint persists) except -1:
-    cdef Blockage blockage = Blockage.__new__(Blockage)
-    if wait.count == 1 and (persists or deadline == INT64_MAX):
-        blockage.goal = wait.goals[0]
-    caller = current_call()
+cdef bint can_end(Wait* wait, tuple caller) except -1:
+    cdef Outlook outlook = Outlook(caller, True)
+    cdef int64_t index
+    for index in range(wait.count):
+        if outlook.will_happen(source_of(wait.goals + index)):
+            return True
+    return is_over(wait)
+
+
+cdef int require_hope(Wait* wait, tuple caller) except -1:
+    """Refuse a wait that this call itself is in the way of."""
+    if can_end(wait, caller):
+        return 0
+    blockage = blocked_calls.pop(caller, None)
+    if can_end(wait, None) and not is_over(wait):
+        raise FailedPreconditionError(
+            "this wait would never end: it is inside a queued call, and waits for work that "
+            "cannot finish until that call returns")
+    if blockage is not None:
+        blocked_calls[caller] = blockage
+    return 0
+
+
+cdef bint block_while_hopeful(Wait* wait, tuple caller) except -1:
+    """Most waits are short, and pay for no look at all pending work."""
+    cdef Review review = first_review()
+    cdef int64_t began = 0
+    while not block(wait, min(wait.deadline, review.due)):
+        if began == 0 and wait.deadline == INT64_MAX:
+            add_relaxed(&lasting_blockages, 1)
+        began = now()
+        require_hope(wait, caller)
+        if now() >= wait.deadline:
+            return False
+        put_off(&review, began)
+    return True
+
+
+cdef bint wait_for(Wait* wait, bint persists) except -1:
+    """Return whether the wait is over. One that `persists` goes on after its deadline."""
+    if is_over(wait):
+        return True
+    if call_here == NULL or now() >= wait.deadline:
+        return block(wait, wait.deadline)
+    cdef tuple caller = current_call()
+    if not persists and wait.deadline != INT64_MAX:
+        return block_while_hopeful(wait, caller)
+    cdef Blockage blockage = new_blockage(wait.goals, wait.count)
     blocked_calls[caller] = blockage
     try:
-        if not persists:
-            require_hope(wait, True)
-        return block(wait, deadline)
+        return block(wait, wait.deadline) if persists else block_while_hopeful(wait, caller)
     finally:
         blockage.end()
         blocked_calls.pop(caller, None)
 
 
-cdef int64_t wait_for(const Goal* goals, int64_t count, int64_t deadline, bint persists) except -1:
-    cdef Wait wait = Wait(goals, count, count, host.pool)
-    if is_over(&wait):
-        return wait.met
-    if goals.node != NULL and goals.node.line.pool != NULL:
-        wait.pool = goals.node.line.pool
-    if call_here == NULL or now() >= deadline:
-        return block(&wait, deadline)
-    return block_in_call(&wait, deadline, persists)
-
-
 cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) except -1:
-    return wait_for(goals, count, deadline, False)
-
-
-cdef bint keep_waiting_for(Node* node, int64_t deadline) except -1:
-    cdef Goal goal = Goal(node, NULL, 0)
-    return wait_for(&goal, 1, deadline, True) == 0
+    if is_met(goals):
+        return 0
+    cdef Wait wait = new_wait(goals, count, deadline)
+    wait_for(&wait, False)
+    return wait.met
 
 
 cdef bint wait_for_node(Node* node, int64_t deadline) except -1:
     cdef Goal goal = Goal(node, NULL, 0)
     return wait_for_any(&goal, 1, deadline) == 0
+
+
+cdef int64_t wait_for_all(const Goal* goals, int64_t count, int64_t deadline) except -1:
+    cdef Wait wait
+    cdef int64_t index
+    for index in reversed(range(count)):  # the last is likely to end last: then one sleep does
+        if not is_met(goals + index):
+            wait = new_wait(goals + index, 1, deadline)
+            wait.watched = index
+            if not wait_for(&wait, False):
+                return index
+        if is_lost(goals + index) or not is_met(goals + index):  # then a watched one is lost
+            break
+    return count
+
+
+cdef bint keep_waiting_for(Node* node, int64_t deadline, bint spins) except -1:
+    cdef Goal goal = Goal(node, NULL, 0)
+    cdef Wait wait = new_wait(&goal, 1, deadline)
+    if not spins:
+        wait.spin_until = 0
+    return wait_for(&wait, True)
 
 
 cdef void set_current_call(Node* node) noexcept:

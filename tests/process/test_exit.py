@@ -56,6 +56,19 @@ def test_a_call_that_waits_for_ever_is_released(run):
     assert "nothing is left to end this wait" in finished.stderr
 
 
+def test_a_call_is_not_released_while_a_callback_may_yet_signal(run):
+    finished = run(
+        """
+        semaphore, queue = device.semaphore(), device.queue()
+        with device.command_buffer() as cb:
+            cb.copy(dst, src)
+        queue.submit(cb, repeat=100).add_done_callback(lambda _: semaphore.signal(1))
+        device.queue().call(lambda: print(semaphore.wait(1)))
+        """
+    )
+    assert (finished.stdout, finished.stderr) == ("None\n", "")
+
+
 def test_a_failure_that_nobody_collected_is_logged(run):
     finished = run("queue = device.queue()\nqueue.call(lambda: 1 / 0)")
     assert finished.stderr.count("nobody waited") == 1 and "ZeroDivisionError" in finished.stderr

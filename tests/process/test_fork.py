@@ -1,5 +1,7 @@
 """After fork, new work runs in the child and inherited work fails clearly."""
 
+import pytest
+
 CHILD = """
     def in_child(check):
         child = os.fork()
@@ -101,3 +103,50 @@ def test_multiprocessing_from_a_queued_call(run):
         assert queue.call(start).result() == 0
         """,
     )
+
+
+def test_inherited_work_is_one_failure_and_gives_no_signal(run):
+    run(
+        CHILD,
+        """
+        queue = device.queue(hal.QueueMode.ASYNC_ORDERED)
+        gate, semaphore = device.user_event(), device.semaphore()
+        for _ in range(3):
+            queue.copy(dst, src, wait=gate)
+        queue.fill(bytearray(1), 1, signal=semaphore.at(1))  # it runs, but must wait to signal
+
+        def check():
+            assert repr(semaphore) == "<hal.Semaphore at 0, failed>"
+            try:
+                queue.synchronize()
+            except hal.ExecutionError:
+                return queue.synchronize()
+            raise AssertionError("it succeeded")
+
+        in_child(check)
+        """,
+    )
+
+
+@pytest.mark.parametrize("has_thread", [False, True])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_multiprocessing_child_finishes_its_work(run, tmp_path, method, has_thread):
+    finished = run(
+        f"""
+        import multiprocessing
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = ThreadPoolExecutor()
+
+        def work():
+            if {has_thread}:
+                threads.submit(int)
+            queue = device.queue()
+            queue.call(time.sleep, 0.1)
+            queue.fill(np.memmap("out", np.uint8, "w+", shape=4), 1)
+
+        if __name__ == "__main__":
+            multiprocessing.get_context({method!r}).Process(target=work).start()
+        """
+    )
+    assert finished.stderr == "" and (tmp_path / "out").read_bytes() == b"\1" * 4

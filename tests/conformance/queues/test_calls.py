@@ -49,10 +49,12 @@ def test_what_a_call_raises_is_the_cause(queue, raised):
     [
         lambda queue: queue.synchronize(),
         lambda queue: queue.marker().wait(),
+        lambda queue: hal.wait_all([queue.marker(), queue.marker()]),
+        lambda queue: hal.wait_any([queue.marker(), queue.marker()]),
         lambda queue: queue.close(),
         lambda queue: queue.device.queue().marker(wait=[queue.marker()]).wait(),
     ],
-    ids=["synchronize", "later work", "close", "through another queue"],
+    ids=["synchronize", "later work", "all", "any", "close", "through another queue"],
 )
 def test_a_call_that_waits_for_its_own_queue_gets_an_error(queue, wait):
     def attempt():
@@ -75,6 +77,54 @@ def test_a_call_may_wait_for_another_queue_and_for_the_host(device, queue, open_
     event = queue.call(lambda: other.fill(buffer, 1, wait=[semaphore.at(1)]).wait())
     threading.Timer(0.02, semaphore.signal, [1]).start()
     event.wait(PATIENCE)
+
+
+def test_a_call_may_wait_for_a_signal_below_a_queued_one(device, queue, open_queue):
+    other, semaphore = open_queue(), device.semaphore()
+    event = queue.call(lambda: other.marker(semaphore.at(1), semaphore.at(2)).wait())
+    threading.Timer(0.06, semaphore.signal, [1]).start()
+    event.wait(PATIENCE)
+
+
+def test_a_wait_that_later_work_makes_hopeless_gets_an_error(device, ordered_queue):
+    semaphore = device.semaphore()
+    event = ordered_queue.call(semaphore.wait, 1)
+    time.sleep(0.04)
+    ordered_queue.marker(signal=semaphore.at(1))
+    assert isinstance(event.exception(PATIENCE).__cause__, hal.FailedPreconditionError)
+
+
+def test_a_call_that_only_watches_a_deadlock_gets_no_error(device, open_queue):
+    stuck, gate = open_queue(), device.user_event()
+    deadlocked = stuck.call(stuck.synchronize, wait=gate)
+    watcher = open_queue().call(deadlocked.exception, wait=gate)
+    gate.complete()
+    assert isinstance(watcher.result(PATIENCE).__cause__, hal.FailedPreconditionError)
+
+
+def test_a_call_whose_name_and_error_cannot_be_read_fails_like_any_other(queue):
+    class UnprintableError(Exception):
+        def __str__(self):
+            return self.missing
+
+    class Nameless:
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+        def __call__(self):
+            raise UnprintableError
+
+    with pytest.raises(hal.ExecutionError, match="Nameless failed: UnprintableError"):
+        queue.call(Nameless()).wait(PATIENCE)
+    queue.marker().wait(PATIENCE)
+
+
+def test_a_dropped_user_event_is_not_revived_for_its_callback(device):
+    seen = []
+    for _ in range(200):
+        device.user_event().add_done_callback(seen.append)
+    assert eventually(lambda: len(seen) == 200)
+    assert {(type(event), event.status) for event in seen} == {(hal.Event, hal.EventStatus.FAILED)}
 
 
 def eventually(condition):

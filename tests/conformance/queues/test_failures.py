@@ -95,6 +95,29 @@ def test_a_barrier_passes_a_failure_on(device, queue, queue_failure, make):
     queue.fill(buffer, 2).wait(PATIENCE)
 
 
+def test_a_barrier_that_fails_does_not_end_the_one_before_it(device, queue, make):
+    gate, doomed, buffer = device.user_event(), device.user_event(), make(4)
+    queue.barrier(gate)
+    second = queue.barrier(doomed)
+    doomed.fail(OSError())
+    assert not second.done()
+    later = queue.fill(buffer, 1)
+    assert buffer.read() == bytes(4)
+    gate.complete()
+    assert later.exception(PATIENCE) is not None
+
+
+def test_a_barrier_that_fails_still_follows_all_earlier_work(device, queue):
+    gate, doomed = device.user_event(), device.user_event()
+    queue.marker(gate)
+    queue.barrier(doomed)
+    second = queue.barrier()
+    doomed.fail(OSError())
+    assert not second.done()
+    gate.complete()
+    assert second.exception(PATIENCE) is not None
+
+
 def test_the_message_names_the_command_and_its_buffer(device, queue, make):
     index = make((99).to_bytes(8, "little")).view("i8")
     with device.command_buffer(label="swap") as cb:

@@ -93,9 +93,17 @@ def test_a_read_leaves_a_failure_for_its_queue_to_raise(queue, queue_failure, ma
         queue.synchronize()
 
 
-def test_a_call_that_begins_to_wait_for_the_caller_ends_the_wait(device, ordered_queue, make):
+WAITS = {
+    "wait": lambda semaphore: semaphore.wait(1),
+    "wait_all": lambda semaphore: hal.wait_all([semaphore.at(1), semaphore.at(0)]),
+    "wait_any": lambda semaphore: hal.wait_any([semaphore.at(2), semaphore.at(1)]),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_call_that_begins_to_wait_for_the_caller_ends_the_wait(device, ordered_queue, make, wait):
     buffer, semaphore = make(4), device.semaphore()
-    ordered_queue.call(lambda: (time.sleep(0.02), semaphore.wait(1)))
+    ordered_queue.call(lambda: (time.sleep(0.02), WAITS[wait](semaphore)))
     ordered_queue.fill(buffer, 1)
     assert buffer.read() == bytes(4)
     semaphore.signal(1)
@@ -110,3 +118,28 @@ def test_work_counts_as_free_as_soon_as_its_signal_shows(device, open_queue, mak
         producer.fill(large, 0, signal=[semaphore.at(value)])
         semaphore.wait(value)
         assert buffer.read(0, 1)[0] == value
+
+
+def test_a_call_that_has_another_way_to_wake_is_waited_for(device, open_queue, make):
+    queue, buffer, gate = open_queue(), make(4), device.user_event()
+    queue.call(hal.wait_any, [gate, open_queue().call(time.sleep, 0.06)])
+    queue.fill(buffer, 1)
+    assert buffer.read() == b"\1" * 4
+
+
+@pytest.mark.parametrize("ahead", [2, 3, 4, 40])
+def test_the_wait_is_right_however_far_down_a_queue_the_signal_is(
+    device, queue, open_queue, make, ahead
+):
+    other, semaphore, gate, buffer = open_queue(), device.semaphore(), device.user_event(), make(8)
+    other.call(time.sleep, 0.01)
+    for _ in range(ahead):
+        other.marker()
+    other.marker(signal=semaphore.at(1))
+    other.marker(gate)
+    gated = [other.marker() for _ in range(10 * ahead)][-1]
+    queue.fill(buffer, 1, 0, 4, wait=semaphore.at(1))
+    queue.fill(buffer, 2, 4, 4, wait=gated)
+    assert buffer.read() == b"\1\1\1\1\0\0\0\0"
+    gate.complete()
+    assert buffer.read() == b"\1\1\1\1\2\2\2\2"

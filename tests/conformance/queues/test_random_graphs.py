@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 import pytest
 
-import hal
-
 CELL, CELLS, STEPS = 4, 12, 60
 
 
