@@ -42,6 +42,10 @@ add_project_arguments(
   '-fno-strict-aliasing',
   language: 'c',
 )
+# glibc otherwise allocates a thread's variables at their first use, and aborts if it cannot.
+if meson.get_compiler('c').has_header_symbol('features.h', '__GLIBC__')
+  add_project_arguments('-ftls-model=initial-exec', language: 'c')
+endif
 native = declare_dependency(
   compile_args: ['-isystem', numpy_include],
   include_directories: include_directories('hal/native', 'hal/include'),
