@@ -24,14 +24,12 @@ ctypedef fused Word:
     uint64_t
     Lane
 
-# These only tell the loops apart: an item is one word, up to eight that may overlap, or longer.
+# These only tell the loops apart: an item is one word, two or four that may overlap, or longer.
 cdef struct One:
     char unused
 cdef struct Two:
     char unused
 cdef struct Four:
-    char unused
-cdef struct Eight:
     char unused
 cdef struct Many:
     char unused
@@ -40,7 +38,6 @@ ctypedef fused Words:
     One
     Two
     Four
-    Eight
     Many
 
 # And these, which sides have indices.
@@ -65,17 +62,11 @@ cdef struct Picking:
 cdef inline void move_item(const Word* word, const Words* words, char* dst, const char* src,
                            int64_t size, Reach reach) noexcept nogil:
     cdef Word first, second, third, last
-    cdef Word halves[2][4]
     if Words is Many:
         if reach == STREAMED:
             copy_part(dst, src, size, reach)
         else:
             move_bytes(dst, src, size)
-    elif Words is Eight:
-        memcpy(halves[0], src, sizeof(halves[0]))
-        memcpy(halves[1], src + size - sizeof(halves[1]), sizeof(halves[1]))
-        memcpy(dst, halves[0], sizeof(halves[0]))
-        memcpy(dst + size - sizeof(halves[1]), halves[1], sizeof(halves[1]))
     else:
         memcpy(&first, src, sizeof(Word))
         if Words is not One:
@@ -228,7 +219,5 @@ cdef void move_grid(const Grid* grid, char* dst, const char* src, int64_t rows, 
         move_words(<Lane*>NULL, grid, dst, src, rows, columns, picks)
     elif size <= 64:
         move_as(<Lane*>NULL, <Four*>NULL, grid, dst, src, rows, columns, picks)
-    elif size <= 128 and grid.reach != STREAMED:
-        move_as(<Lane*>NULL, <Eight*>NULL, grid, dst, src, rows, columns, picks)
     else:
         move_as(<Lane*>NULL, <Many*>NULL, grid, dst, src, rows, columns, picks)
