@@ -11,7 +11,8 @@ A row is one piece of work, and a side is one library's way of doing it:
         assert not x.any()          # check
 
 A side yields a statement over its own variables, which is compiled into the timing loop, or a
-function without arguments. The value of the last call comes back as the value of `yield`.
+statement and a dict of variables, or a function without arguments. The value of the last call
+comes back as the value of `yield`.
 A side that measures something itself yields a `Figure`.
 """
 

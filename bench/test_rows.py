@@ -20,6 +20,8 @@ def compile_loop(statement, steps, unroll):
     The side's variables become locals of both, so a call costs what it does in a user's function.
     """
     variables = dict(steps.gi_frame.f_locals)
+    if isinstance(statement, tuple):
+        statement, variables = statement[0], dict(statement[1])
     if callable(statement):
         variables, statement = {"call": statement}, "call()"
     *head, last = ast.parse(statement).body
