@@ -16,8 +16,9 @@ cdef struct Cue:
 
 # What `Pass.lowered` points to, unless it is NULL and the commands run one by one.
 cdef struct Script:
-    Cue* cues
+    Cue* cues  # NULL where there are temporaries, which have no address until the pass runs
     int64_t count
+    int64_t* temporary_sizes  # then their bytes, by slot; 0 for any other slot
 
 
 # Adds a command to a stream. A fault of the command itself goes to the run and is no error here.

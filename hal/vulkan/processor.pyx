@@ -1,6 +1,7 @@
 """Feeds a run to a stream: recorded segments as they are, other commands one at a time."""
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdio cimport snprintf
+from libc.stdlib cimport free, malloc
 
 from hal.core.command cimport (
     BARRIER, BLOCKS, DISPATCH, FILL, MOST_REGIONS, NOTHING, ON_DEVICE, STRIDED, UPDATE, Access,
@@ -15,7 +16,7 @@ from hal.runtime.trace cimport Span, close_span, is_tracing, open_span
 from hal.vulkan.api cimport *
 from hal.vulkan.blocks cimport perform_blocks
 from hal.vulkan.dispatch cimport perform_dispatch
-from hal.vulkan.heap cimport Chunk, Heap, Place, locate
+from hal.vulkan.heap cimport Chunk, Heap, Place, acquire, hold, locate, release_all
 from hal.vulkan.stream cimport (
     STOPPED, Stream, add_load, end_command, enqueue, next_level, next_pass, settle,
 )
@@ -115,6 +116,32 @@ cdef VkResult process_pass(Stream* stream, const Pass* current, int64_t* index) 
     return result
 
 
+cdef VkResult process_housed(Stream* stream, const Pass* current, int64_t* index) noexcept nogil:
+    """Run a pass that gathers strided bindings into temporaries, which live on the device."""
+    cdef const int64_t* sizes = (<Script*>current.lowered).temporary_sizes
+    cdef Heap* heap = stream.toolkit.heap
+    cdef uint64_t* slots = <uint64_t*>malloc(current.slot_count * sizeof(uint64_t))
+    if slots == NULL:
+        return VK_ERROR_OUT_OF_HOST_MEMORY
+    cdef Place block, blocks = Place(NULL, 0)
+    cdef VkResult result = VK_SUCCESS
+    cdef int64_t slot
+    for slot in range(current.slot_count):
+        slots[slot] = current.slots[slot]
+        if sizes[slot] and not result:
+            result = acquire(heap, stream.toolkit.local_kind, sizes[slot], &block)
+            if result == VK_SUCCESS:
+                hold(&blocks, block)
+                slots[slot] = block.address
+    cdef Pass housed = current[0]
+    housed.slots, housed.lowered = slots, NULL
+    result = result or process_pass(stream, &housed, index)
+    cdef VkResult settled = settle(stream)  # the frames refer to `housed` and to the blocks
+    release_all(heap, &blocks)
+    free(slots)
+    return result if result < 0 else settled or result
+
+
 cdef void fail_run(Run* run, const Pass* current, int64_t index, VkResult result) noexcept nogil:
     cdef char[MESSAGE_SIZE] message
     cdef const Command* command = current.commands + index
@@ -142,7 +169,10 @@ cdef void process(Stream* stream) noexcept nogil:
         current = run.passes + done % run.pass_count
         if current.count:
             latest, index = current, 0
-            result = process_pass(stream, current, &index)
+            if current.lowered != NULL and (<Script*>current.lowered).temporary_sizes != NULL:
+                result = process_housed(stream, current, &index)
+            else:
+                result = process_pass(stream, current, &index)
             if result:
                 break
     cdef VkResult settled = settle(stream)

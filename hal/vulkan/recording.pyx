@@ -15,6 +15,7 @@ from hal.core.command cimport (
 )
 from hal.core.dispatch cimport Dispatch, dispatch_of, needs_of
 from hal.core.footprint cimport conflict
+from hal.core.memory cimport Slot
 from hal.core.plan cimport Plan, Planned
 from hal.core.program cimport Program
 from hal.core.run cimport Pass
@@ -48,6 +49,7 @@ cdef class Recording:
 
     def __dealloc__(self):
         PyMem_Free(self.script.cues)
+        PyMem_Free(self.script.temporary_sizes)
         if self.engine is not None and not loader.is_forked:
             destroy_encoder(&self.encoder)
 
@@ -90,10 +92,16 @@ cdef object find_recording(Engine engine, Program program, Pass* current):
 cdef Recording record(Engine engine, Program program, const Pass* current):
     cdef Recording recording = Recording(engine)
     cdef Planned planned = program.plan(False)
+    cdef const uint64_t* slots = current.slots
+    if program.has_temporaries:
+        slots = NULL  # all other slots have been replaced with their bindings
     cdef int64_t index
     for index in range(current.count if program.has_kernels else 0):
         if current.commands[index].kind == DISPATCH:
-            require_valid_dispatch(&engine.heap.heap, current.commands + index, current.slots)
+            require_valid_dispatch(&engine.heap.heap, current.commands + index, slots)
+    if program.has_temporaries:
+        recording.script.temporary_sizes = measure_temporaries(program)
+        return recording
     recording.script.cues = <Cue*>PyMem_Calloc(current.count, sizeof(Cue))
     if recording.script.cues == NULL:
         raise MemoryError()
@@ -105,6 +113,17 @@ cdef Recording record(Engine engine, Program program, const Pass* current):
         result = write_script(&stream, &recording.script, current, &planned.plan)
     check(result, "record a command buffer")
     return recording
+
+
+cdef int64_t* measure_temporaries(Program program) except NULL:
+    cdef int64_t* sizes = <int64_t*>PyMem_Calloc(len(program.slots), sizeof(int64_t))
+    cdef Slot slot
+    if sizes == NULL:
+        raise MemoryError()
+    for slot in program.slots:
+        if slot.name is None:
+            sizes[slot.index] = slot.size
+    return sizes
 
 
 cdef bint needs_host(const Command* command) noexcept nogil:

@@ -3,6 +3,7 @@
 import json
 import runpy
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,32 @@ def test_a_recording_is_not_reused_for_memory_that_was_given_back(gpu):
         gpu.allocator.trim()
 
 
+@pytest.mark.parametrize("on_device", [True, False])
+@pytest.mark.parametrize("count", [0, 3, 100, 70_000])
+def test_strided_bindings_go_by_way_of_the_device(gpu, saxpy, upload, download, on_device, count):
+    with gpu.command_buffer() as cb:
+        x, y, z = (cb.slot(name, count, np.float32) for name in "xyz")
+        cb.dispatch(saxpy, count, y, x, 2)
+        cb.copy(z, y)
+    expected = np.arange(3 * count, dtype=np.float32).reshape(count, 3)
+    table = upload(expected) if on_device else expected.copy()
+    bindings = {"x": table[::-1, 0], "y": table[:, 1], "z": table[:, 2]}
+    cb.run(bindings, repeat=2)
+    gpu.queue().submit(cb, bindings=bindings).wait()
+    expected[:, 1:] = (expected[:, 1] + 6 * expected[::-1, 0])[:, None]
+    assert np.array_equal(download(table), expected)
+
+
+def test_a_bad_index_among_strided_bindings_is_reported(gpu, upload):
+    items = upload(np.arange(4))
+    with gpu.command_buffer() as cb:
+        cb.copy_blocks(cb.slot("out", 4, np.int64), items, None, cb.slot("index", 4, np.int64))
+    out = np.zeros(8, np.int64)
+    with pytest.raises(hal.HalError, match=r"src_index\[2\] is 4"):
+        cb.run({"out": out[::2], "index": np.arange(8)[::2]})
+    assert not out.any()
+
+
 def test_more_binding_sets_than_are_remembered(gpu):
     whole = gpu.allocator.allocate(400)
     with gpu.command_buffer() as cb:
@@ -72,7 +99,7 @@ def test_only_dependent_commands_have_a_barrier_between_them(spy, levels):
     buffers[0].fill(1)
     with device.command_buffer() as cb:
         for offset in range(0, 2000, 20):
-            for src, dst in zip(buffers, buffers[1:], strict=False):
+            for src, dst in pairwise(buffers):
                 cb.copy(dst, src, offset, offset, 10)
     spy.calls.clear()
     cb.run()
