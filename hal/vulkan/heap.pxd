@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from hal.runtime.lock cimport Lock
 from hal.vulkan.api cimport VkBuffer, VkDeviceMemory, VkMemoryPropertyFlags, VkResult
 from hal.vulkan.gpu cimport Gpu, LogicalDevice
+from hal.vulkan.tuning cimport MOST_STOCKED
 from hal.vulkan.vector cimport Vector
 
 
@@ -13,6 +14,7 @@ cdef enum:
     # A kind of memory is twice a Vulkan memory type, plus one if the host maps it.
     MEMORY_KINDS = 64
     NO_KIND = -1
+    STOCKED_SIZES = MOST_STOCKED // SLOT_ALIGNMENT + 1
 
 cdef struct Chunk
 
@@ -61,6 +63,7 @@ cdef struct Heap:
     Vector chunks  # of Chunk*, by address
     int64_t reserved
     int64_t idle  # bytes in chunks with no slot in use
+    Place zeroed[STOCKED_SIZES]  # for each size, a list of device-local blocks that nobody holds
 
 
 @cython.final
@@ -70,7 +73,7 @@ cdef class HeapOwner:
     cdef LogicalDevice logical
 
 
-# Returns the first kind with all of `flags`, or NO_KIND. It is mapped if HOST_VISIBLE is among them.
+# Returns the first kind with all of `flags`, or NO_KIND. It is mapped if they have HOST_VISIBLE.
 cdef int find_kind(const Heap* heap, VkMemoryPropertyFlags flags) noexcept nogil
 cdef int64_t largest_block(const Heap* heap, int kind) noexcept nogil
 cdef int64_t round_to_class(int64_t size) noexcept nogil
@@ -78,6 +81,9 @@ cdef int64_t round_to_class(int64_t size) noexcept nogil
 cdef VkResult acquire(Heap* heap, int kind, int64_t size, Place* block) noexcept nogil
 cdef void release(Heap* heap, Place block) noexcept nogil
 cdef void release_all(Heap* heap, Place* blocks) noexcept nogil  # empties a list made by `hold`
+# The stock keeps a list of zeroed blocks of one size until it is next swept or trimmed.
+cdef void stock_zeroed(Heap* heap, int64_t size, Place blocks) noexcept nogil
+cdef bint take_zeroed(Heap* heap, int64_t size, Place* block) noexcept nogil
 cdef void trim(Heap* heap) noexcept nogil
 cdef Place locate(Heap* heap, uint64_t address) noexcept nogil
 

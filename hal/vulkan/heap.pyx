@@ -30,7 +30,7 @@ cdef enum:
 cdef Atomic addresses_given  # by all devices; 2**62 of them outlast any process
 cdef int64_t SECOND = 1_000_000_000
 
-# One thread, which lives while any heap has idle chunks, gives the old ones back. It holds this
+# One thread, which lives while any heap has idle chunks or a stock, gives them back. It holds this
 # lock, which guards the next two, whenever it is in a heap or in the driver.
 cdef Lock sweep_lock
 cdef Heap* all_heaps
@@ -60,12 +60,12 @@ cdef class HeapOwner:
         cdef int local = find_kind(&self.heap, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
         self.heap.idle_limit = min(<int64_t>MOST_IDLE_BYTES, heap_size_of(gpu, local) // 8)
         with nogil:
-            start_sweeping(&self.heap)
+            enlist_heap(&self.heap)
 
     def __dealloc__(self):
         if self.heap.classes != NULL and not loader.is_forked:
             with nogil:
-                stop_sweeping(&self.heap)
+                delist_heap(&self.heap)
                 trim(&self.heap)  # each block's holder also holds this object, so all are idle
             free(self.heap.classes)
             free(self.heap.chunks.items)
@@ -294,9 +294,8 @@ cdef void release(Heap* heap, Place block) noexcept nogil:
     unlock(&heap.lock)
     if idle > heap.idle_limit:
         shrink(heap, heap.idle_limit, INT64_MAX)
-    if idle and not load_relaxed(&is_sweeping) and replace_seq(&is_sweeping, False, True):
-        if start_thread(sweep_until_empty, NULL) != 0:
-            store_seq(&is_sweeping, False)  # the next release tries again
+    if idle:
+        start_sweeper()
 
 
 cdef void release_all(Heap* heap, Place* blocks) noexcept nogil:
@@ -305,6 +304,38 @@ cdef void release_all(Heap* heap, Place* blocks) noexcept nogil:
         block = blocks[0]
         blocks[0] = link_of(block)[0]
         release(heap, block)
+
+
+cdef void stock_zeroed(Heap* heap, int64_t size, Place blocks) noexcept nogil:
+    cdef Place block
+    lock(&heap.lock)
+    while blocks.chunk != NULL:
+        block, blocks = blocks, link_of(blocks)[0]
+        hold(&heap.zeroed[size // SLOT_ALIGNMENT], block)
+    unlock(&heap.lock)
+    start_sweeper()
+
+
+cdef bint take_zeroed(Heap* heap, int64_t size, Place* block) noexcept nogil:
+    cdef Place* stocked = &heap.zeroed[size // SLOT_ALIGNMENT]
+    lock(&heap.lock)
+    cdef Place first = stocked[0]
+    if first.chunk != NULL:
+        block[0], stocked[0] = first, link_of(first)[0]
+    unlock(&heap.lock)
+    return first.chunk != NULL
+
+
+cdef void drop_stock(Heap* heap) noexcept nogil:
+    """One stocked block keeps a whole chunk from being idle."""
+    cdef Place blocks
+    cdef int index
+    for index in range(STOCKED_SIZES):
+        lock(&heap.lock)
+        blocks = heap.zeroed[index]
+        heap.zeroed[index].chunk = NULL
+        unlock(&heap.lock)
+        release_all(heap, &blocks)
 
 
 cdef Chunk* remove_idle_chunk(Heap* heap, int64_t idle_before) noexcept nogil:
@@ -345,10 +376,11 @@ cdef int64_t shrink(Heap* heap, int64_t limit, int64_t idle_before) noexcept nog
 
 
 cdef void trim(Heap* heap) noexcept nogil:
+    drop_stock(heap)
     shrink(heap, 0, INT64_MAX)
 
 
-cdef void start_sweeping(Heap* heap) noexcept nogil:
+cdef void enlist_heap(Heap* heap) noexcept nogil:
     global all_heaps
     lock(&sweep_lock)
     heap.next = all_heaps
@@ -356,7 +388,7 @@ cdef void start_sweeping(Heap* heap) noexcept nogil:
     unlock(&sweep_lock)
 
 
-cdef void stop_sweeping(Heap* heap) noexcept nogil:
+cdef void delist_heap(Heap* heap) noexcept nogil:
     cdef Heap** link = &all_heaps
     lock(&sweep_lock)
     while link[0] != NULL and link[0] != heap:
@@ -372,6 +404,7 @@ cdef bint sweep() noexcept nogil:
     lock(&sweep_lock)
     cdef Heap* heap = NULL if is_exiting else all_heaps
     while heap != NULL:
+        drop_stock(heap)
         idle += shrink(heap, 0, coarse_now() - IDLE_SECONDS * SECOND)
         heap = heap.next
     unlock(&sweep_lock)
@@ -383,11 +416,17 @@ cdef void* sweep_until_empty(void* _unused) noexcept nogil:
     while True:
         sleep_while(&is_sweeping, True, SECOND)
         if not sweep():
-            # Whoever idles a chunk after the second look sees the flag down, through the heap's
-            # lock, and starts another thread.
+            # Whoever idles a chunk or stocks a block after the second look sees the flag down,
+            # through the heap's lock, and starts another thread.
             store_seq(&is_sweeping, False)
             if not sweep() or not replace_seq(&is_sweeping, False, True):
                 return NULL
+
+
+cdef void start_sweeper() noexcept nogil:
+    if not load_relaxed(&is_sweeping) and replace_seq(&is_sweeping, False, True):
+        if start_thread(sweep_until_empty, NULL) != 0:
+            store_seq(&is_sweeping, False)  # the next release tries again
 
 
 @atexit.register

@@ -10,6 +10,7 @@ cdef enum:
     IDLE_SECONDS = 3
     # Small buffers are zeroed this many bytes ahead, because each submission costs a round trip.
     ZEROED_AHEAD = 256 << 10
+    MOST_STOCKED = ZEROED_AHEAD // 4
     # Host data up to this is written into a recording. More goes through staging on each run.
     MOST_EMBEDDED = 64 << 10
     # The same for work that runs once: the pool copies to staging faster than one thread embeds.
@@ -24,8 +25,8 @@ cdef enum:
     FRAME_COUNT = 4
     # From here on, a copy engine's speed makes up for the microseconds that it takes to start.
     DRIVER_COPY_SIZE = 256 << 10
-    # What one workgroup moves of a large copy, and at most of a table. Less fills the device
-    # sooner; more launches fewer workgroups.
+    # What one workgroup moves of a large copy, and the most in a row of a table. Less fills the
+    # device sooner; more launches fewer workgroups.
     GROUP_BYTES = 8 << 10
     ROW_BYTES = 16 << 10
     # A move up to this is cut into rows of a table, which share one dispatch.

@@ -79,7 +79,7 @@ def test_a_hundred_thousand_small_buffers_need_few_allocations(gpu):
 
 @pytest.mark.unsanitized
 def test_memory_is_flat_over_a_hundred_thousand_submissions(gpu, run_script):
-    """Meanwhile a freed block goes back to the driver by itself."""
+    """Meanwhile freed blocks, and those zeroed ahead, go back to the driver by themselves."""
     source = """
         import time
         import hal
@@ -102,12 +102,14 @@ def test_memory_is_flat_over_a_hundred_thousand_submissions(gpu, run_script):
         buffer, other = allocator.allocate(4), allocator.allocate(4)
         with device.command_buffer() as cb:
             cb.copy(other, buffer)
+        emptied = hal.vulkan.VulkanDevice().allocator
+        emptied.allocate(4)
         submit(4000)
         reserved, before = allocator.reserved_bytes, resident()
         allocator.allocate(64 << 20, zero=False)
         assert allocator.statistics.pooled_bytes >= 64 << 20
         submit(100_000)
-        while allocator.statistics.pooled_bytes >= 64 << 20:
+        while allocator.statistics.pooled_bytes >= 64 << 20 or emptied.reserved_bytes:
             time.sleep(0.05)
         assert back == b"1234"
         assert allocator.reserved_bytes <= reserved
