@@ -242,11 +242,15 @@ cdef VkResult launch(Encoder* encoder, const Pipeline* pipeline, const void* pus
     return result
 
 
+cdef inline int64_t threads_for(int64_t size) noexcept nogil:
+    """Each thread waits for one load before its next, so a short move gives it only one."""
+    return max(min(size, <int64_t>MOST_TABLED) // 16, size * GROUP_SIZE // GROUP_BYTES, 1)
+
+
 cdef VkResult launch_row(Encoder* encoder, Row row) noexcept nogil:
     cdef MoveArguments arguments
     arguments.only, arguments.table = row, 0
-    return launch(encoder, encoder.toolkit.move, &arguments,
-                  <int64_t>row.size * GROUP_SIZE // GROUP_BYTES + 1)
+    return launch(encoder, encoder.toolkit.move, &arguments, threads_for(row.size))
 
 
 cdef VkResult flush_rows(Encoder* encoder) noexcept nogil:
@@ -258,11 +262,15 @@ cdef VkResult flush_rows(Encoder* encoder) noexcept nogil:
     cdef VkResult result = embed(encoder, encoder.rows.items, count * sizeof(Row), &table)
     if result:
         return result
+    cdef int64_t index, total = 0
+    for index in range(count):
+        total += (<Row*>encoder.rows.items)[index].size
     cdef MoveArguments arguments
     arguments.only, arguments.table = Row(0, 0, 0, 0), device_address_of(table)
     result = bind(encoder, encoder.toolkit.move, &arguments)
     if result == VK_SUCCESS:
-        encoder.toolkit.gpu.vk.vkCmdDispatch(encoder.commands, 1, count, 1)
+        encoder.toolkit.gpu.vk.vkCmdDispatch(
+            encoder.commands, (threads_for(total) - 1) // (count * GROUP_SIZE) + 1, count, 1)
     return result
 
 
