@@ -91,7 +91,9 @@ class Declarations:
         struct = self.registry.structs[name]
         kinds = {field.name: field.value for field in self.registry.enums["VkStructureType"].fields}
         head = f"cdef inline {name} blank_{name}("
-        gap = "" if len(head) <= 83 else "\n"
+        if len(head) > 100:
+            head = head.replace(" blank_", " \\\n        blank_")
+        gap = "" if len(head.splitlines()[-1]) <= 83 else "\n"
         return (
             f"{head}{gap}) noexcept nogil:\n    cdef {name} blank\n"
             f"    memset(&blank, 0, sizeof(blank))\n    blank.sType = {kinds[struct.sType]}\n"

@@ -1272,8 +1272,8 @@ cdef inline VkPhysicalDeviceRobustness2FeaturesKHR blank_VkPhysicalDeviceRobustn
     return blank
 
 
-cdef inline VkPhysicalDeviceShaderAtomicFloatFeaturesEXT blank_VkPhysicalDeviceShaderAtomicFloatFeaturesEXT(
-) noexcept nogil:
+cdef inline VkPhysicalDeviceShaderAtomicFloatFeaturesEXT \
+        blank_VkPhysicalDeviceShaderAtomicFloatFeaturesEXT() noexcept nogil:
     cdef VkPhysicalDeviceShaderAtomicFloatFeaturesEXT blank
     memset(&blank, 0, sizeof(blank))
     blank.sType = 1000260000

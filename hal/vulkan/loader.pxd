@@ -1,7 +1,9 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from hal.vulkan.api cimport InstanceFunctions, VkPhysicalDevice, VkPhysicalDeviceProperties, VkResult
+from hal.vulkan.api cimport (
+    InstanceFunctions, VkPhysicalDevice, VkPhysicalDeviceProperties, VkResult,
+)
 
 
 cdef enum:

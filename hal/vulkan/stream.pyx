@@ -4,7 +4,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from hal.core.command cimport Command
-from hal.core.run cimport Pass, Run
+from hal.core.run cimport Pass
 from hal.native.sync cimport load_relaxed, now, relax, store_relaxed
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.pool cimport Context, is_interrupted, parallel_for

@@ -296,8 +296,9 @@ cdef VkResult perform_copy(Stream* stream, Place dst, Place src, int64_t length)
     while done < length and not result:
         size = min(length - done, <int64_t>OVERLAP_PIECE)
         at = done if dst.address < src.address else length - done - size
-        result = (done and barrier(stream) or transfer_bytes(stream, scratch, shifted(src, at), size)
-                  or barrier(stream) or transfer_bytes(stream, shifted(dst, at), scratch, size))
+        result = (done and barrier(stream)
+                  or transfer_bytes(stream, scratch, shifted(src, at), size) or barrier(stream)
+                  or transfer_bytes(stream, shifted(dst, at), scratch, size))
         done += size
     return result
 

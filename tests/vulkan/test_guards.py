@@ -94,9 +94,9 @@ def buffers(count, kind="buffer"):
         ("layout(binding = 0) buffer B { uint b; } b[2];", InvalidArgumentError, "array of buf"),
         ("layout(binding = 0, r32f) uniform image2D b;", InvalidArgumentError, "is an image"),
         (
-            "#extension GL_EXT_buffer_reference : require\n"
-            "layout(buffer_reference) buffer B { uint b; };"
-            "layout(push_constant) uniform P { B p; };",
+            """#extension GL_EXT_buffer_reference : require
+            layout(buffer_reference) buffer B { uint b; };
+            layout(push_constant) uniform P { B p; };""",
             InvalidArgumentError,
             "buffer references",
         ),
