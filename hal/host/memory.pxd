@@ -8,6 +8,7 @@ cdef struct Block:
     char* data
     int64_t capacity
     bint is_zero  # fresh from the system
+    bint is_shared  # its pages are a file's, and keep their bytes when they are dropped
 
 # The process's pool of host memory. Any thread may call these. False means out of memory.
 # `alignment` is a power of two.

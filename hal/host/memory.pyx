@@ -211,6 +211,7 @@ cdef bint acquire_block(Block* block, int64_t size, int64_t alignment) noexcept 
     if idle == NULL and HEAP_BLOCK_LIMIT < capacity <= mapped_limit:
         idle = take_from_any(class_of(capacity), alignment)
     block.capacity = capacity
+    block.is_shared = False
     block.is_zero = idle == NULL and capacity > HEAP_BLOCK_LIMIT
     block.data = obtain(capacity, alignment) if idle == NULL else retire_record(idle)
     if block.data == NULL:
@@ -281,7 +282,7 @@ cdef void release_block(Block* block) noexcept nogil:
 
 
 cdef void zero_if_untouched(Block* block) noexcept nogil:
-    if block.is_zero or block.capacity < RESIDENCY_CHECK_BYTES:
+    if block.is_zero or block.is_shared or block.capacity < RESIDENCY_CHECK_BYTES:
         return
     cdef unsigned char state = 0
     cdef int sample, absent = 0

@@ -257,8 +257,16 @@ cdef class SharedBlock:
 
 cdef SharedBlock hold(SharedBlock holder, Segment* segment):
     holder.segment = segment
-    holder.block = Block(data_of(segment), segment.capacity, False)
+    holder.block = Block(data_of(segment), segment.capacity, is_zero=False, is_shared=True)
     return holder
+
+
+def create_memory_file(bytes name):
+    """Return the descriptor of a new, empty file in memory."""
+    cdef int descriptor = memfd_create(name, MFD_CLOEXEC)
+    if descriptor < 0:
+        PyErr_SetFromErrno(OSError)
+    return descriptor
 
 
 cdef int reserve(int descriptor, int64_t length) except -1:
@@ -281,9 +289,7 @@ cdef Segment* create(int64_t capacity, int64_t token) except? NULL:
     if capacity > RESERVE_STEP_BYTES and capacity > available_memory():
         return NULL
     cdef Segment* segment = NULL
-    cdef int descriptor = memfd_create("hal", MFD_CLOEXEC)
-    if descriptor < 0:
-        PyErr_SetFromErrno(OSError)
+    cdef int descriptor = create_memory_file(b"hal")
     try:
         reserve(descriptor, page_bytes() + capacity)
         segment = map_segment(descriptor, capacity)

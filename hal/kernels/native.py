@@ -1,5 +1,6 @@
 """Kernels that are native code already: shared libraries and function pointers."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -14,6 +15,7 @@ from hal.core.executable import Kernel, pack_constant
 from hal.core.flags import MemoryAccess
 from hal.core.layout import Binding, Parameter, to_layout
 from hal.core.loop import Loop
+from hal.host.shared import create_memory_file
 from hal.kernels import abi, iree
 from hal.kernels.elf import require_whole_library
 
@@ -91,7 +93,7 @@ def _open_library(code: bytes) -> ctypes.CDLL:
     digest = hashlib.sha256(code).digest()
     if digest not in _libraries:
         require_whole_library(code)
-        with open(os.memfd_create("hal-kernels"), "wb") as copy:
+        with open(create_memory_file(b"hal-kernels"), "wb") as copy:
             copy.write(code)
             copy.flush()
             # dlopen knows a library by its path, and descriptors are reused: spell each anew.
@@ -144,8 +146,18 @@ def _load(
         layout = layouts.get(name, layouts.get(None))
         if layout is None:
             raise InvalidArgumentError(f"{name!r} needs a layout=, such as 'out float32, int32'")
-        kernels.append(_make_kernel(name, layout, elementwise, _address_of(pointer), 0, pointer))
+        address = _address_of(pointer)
+        _pin_library_at(address)
+        kernels.append(_make_kernel(name, layout, elementwise, address, 0, pointer))
     return kernels
+
+
+def _pin_library_at(address: int) -> None:
+    """cffi unloads a library with its handle, whoever holds its functions. ctypes never does."""
+    place = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path
+    if ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), place) and place[0]:
+        with contextlib.suppress(OSError):  # the program itself
+            ctypes.CDLL(os.fsdecode(place[0]), os.RTLD_NOLOAD)
 
 
 def _find_symbols(library: ctypes.CDLL, layouts: Layouts) -> dict[str, object]:

@@ -216,3 +216,12 @@ kept.clear()
 assert descriptors() <= 32
 """
     run_script(PRELUDE + source)
+
+
+def test_a_large_block_that_was_hardly_touched_is_reused_zeroed():
+    first = hal.empty(8 * MiB, np.uint8, shared=True)
+    address, first[:100] = first.ctypes.data, 7
+    del first
+    again = hal.zeros(8 * MiB, np.uint8, shared=True)
+    assert again.ctypes.data == address
+    assert not again.any()

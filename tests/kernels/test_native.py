@@ -123,6 +123,15 @@ def test_cffi_pointer(bare):
         load(ffi.new("int *"), layout="")
 
 
+def test_a_cffi_library_outlives_its_handle(tmp_path):
+    ffi = pytest.importorskip("cffi").FFI()
+    ffi.cdef("int count_up(const void *);")
+    opened = ffi.dlopen(str(compile_library(tmp_path / "own.so", "-DBARE")))
+    kernel = load(opened.count_up, layout="out int64")[0]
+    ffi.dlclose(opened)
+    assert counts(kernel)
+
+
 def test_numba_cfunc():
     numba = pytest.importorskip("numba")
     pointer, bindings = numba.types.CPointer, abi.Call.bindings.offset // 8
