@@ -194,7 +194,7 @@ cdef bint can_hoist(Chainer chainer, int64_t index) noexcept:
         life = life_at(chainer.temporaries, streams[operand].walk.address)
         if streams[operand].written and (life == NULL or life.birth != index):
             return False
-    return not touches_chain(chainer, streams, count, True)
+    return count > 0 and not touches_chain(chainer, streams, count, True)
 
 
 cdef bint mark_streaming(Chainer chainer, const Stream* stream) noexcept:

@@ -217,3 +217,13 @@ def test_a_barrier_holds_back_what_shares_no_byte():
     with pytest.raises(hal.ExecutionError):
         commands.run()
     assert not later.any()
+
+
+def test_a_small_apply_with_interleaved_outputs_stays_in_its_place():
+    large, halves = np.zeros(1000, int), np.zeros((4, 6), int)
+    with hal.device().command_buffer() as commands:
+        commands.apply(np.add, large, 7, out=large)
+        commands.apply(np.divmod, large[:12].reshape(4, 3), 2, out=(halves[:, :3], halves[:, 3:]))
+        commands.apply(np.add, large, 1, out=large)
+    commands.run()
+    assert halves.tolist() == [[3, 3, 3, 1, 1, 1]] * 4
