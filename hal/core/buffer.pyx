@@ -25,6 +25,10 @@ from hal.core.pickling import reduce_buffer
 cnp.import_array()
 
 
+class UnmappableExportError(PermissionDeniedError, BufferError):
+    """The buffer protocol or DLPack, which want a BufferError, asked for what cannot be mapped."""
+
+
 cdef class Buffer(Mappable):
     """A range of a device's memory. Get one from an `Allocator`.
 
@@ -123,16 +127,13 @@ cdef class Buffer(Mappable):
         return new_view(self, self.address, item, fit_shape(self.size, item, shape))
 
     def __getbuffer__(self, Py_buffer* view, int flags):
-        expose(self)
+        expose_for_export(self)
         export_bytes(view, self, self.pointer, self.size, self.access_bits, flags)
 
     def __dlpack__(self, **options):
         """Export the bytes as one axis of uint8. For another dtype, export `asarray(dtype)`."""
-        try:
-            array = self.asarray()
-        except PermissionDeniedError as error:
-            raise BufferError(str(error)) from error
-        return array.__dlpack__(**options)
+        expose_for_export(self)
+        return self.asarray().__dlpack__(**options)
 
     def __dlpack_device__(self):
         """Return DLPack's name for the CPU, where the exported bytes are."""
@@ -171,3 +172,10 @@ cdef int expose(Buffer buffer) except -1:
                                buffer.access_bits & WRITE != 0)
     require_mappable(buffer, READ)
     return wait_for_conflicts(&whole, 1) if is_work_pending() else 0
+
+
+cdef int expose_for_export(Buffer buffer) except -1:
+    try:
+        return expose(buffer)
+    except PermissionDeniedError as error:
+        raise UnmappableExportError(*error.args) from None

@@ -13,13 +13,14 @@ from hal.core.bits cimport ANY_ACCESS, ANY_MEMORY_TYPE, ANY_USAGE, READ
 from hal.core.dlpack cimport (
     DL_COMPLEX, Describe, DLTensor, array_on_tensor, export_tensor, find_describe, stood_in_for,
 )
-from hal.core.memory cimport Memory, Revocable
+from hal.core.memory cimport hold, Memory, Revocable
+from hal.native.ndarray cimport array_on
 
 import sys
 
 import numpy as np
 
-from hal.core.errors import FailedPreconditionError, InvalidArgumentError
+from hal.core.errors import FailedPreconditionError, HalError, InvalidArgumentError
 
 cnp.import_array()
 
@@ -150,6 +151,8 @@ cdef object adopt_export(object operand, const char* name):
     cdef Exported memory = Exported.__new__(Exported)
     try:
         PyObject_GetBuffer(operand, &memory.export, PyBUF_FULL_RO)
+    except HalError:
+        raise
     except ValueError as error:  # how a closed mmap or a released memoryview says so
         raise FailedPreconditionError(f"{name.decode()} has no memory: {error}") from error
     except BufferError as error:
@@ -181,11 +184,17 @@ cdef cnp.ndarray adopt_dlpack(object operand, const char* name):
 
 cdef object adopt(object operand, const char* name):
     cdef cnp.ndarray array
+    if cnp.PyArray_CheckExact(operand):
+        return operand
     if cnp.PyArray_Check(operand):
         if "numpy.ma" in loaded_modules and isinstance(operand, np.ma.MaskedArray):
             raise TypeError(f"{name.decode()} is a masked array, whose mask would be lost: "
                             "pass its .data or .filled()")
-        return np.asarray(operand)
+        # np.asarray would skip to the base, and a subclass may own the memory. NumPy does not
+        # look into a tuple.
+        array = <cnp.ndarray>operand
+        return array_on(array.data, array.descr, array.ndim, array.shape, array.strides,
+                        cnp.PyArray_FLAGS(array) & cnp.NPY_ARRAY_WRITEABLE, (hold(array),))
     if isinstance(operand, cnp.generic):
         array = np.array(operand)
         cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)

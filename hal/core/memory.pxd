@@ -59,8 +59,18 @@ cdef inline bint is_revocable(PyObject* owner) noexcept:
     return Py_TYPE(<object>owner).tp_base == <PyTypeObject*>Revocable
 
 
+cdef inline PyObject* base_of(PyObject* array) noexcept:
+    """Return, borrowed, what an array has its bytes from; NULL if they are its own."""
+    if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
+        return NULL
+    return cnp.PyArray_BASE(<cnp.ndarray>array)
+
+
 cdef inline PyObject* owner_of(object operand) noexcept:
-    """Return, borrowed, the last object in the chain of views behind an operand."""
+    """Return, borrowed, the object behind an operand's views that keeps its bytes alive.
+
+    Like NumPy it stops at an array on foreign memory, whose finalizer may be what frees that.
+    """
     cdef PyObject* owner = <PyObject*>operand
     cdef PyObject* base
     while True:
@@ -68,9 +78,10 @@ cdef inline PyObject* owner_of(object operand) noexcept:
             base = <PyObject*>(<Memory>owner).owner
             if base == <PyObject*>None:
                 return owner
-        elif cnp.PyArray_Check(<object>owner):
-            base = cnp.PyArray_BASE(<cnp.ndarray>owner)
-            if base == NULL or cnp.PyArray_CHKFLAGS(<cnp.ndarray>owner, cnp.NPY_ARRAY_OWNDATA):
+        elif cnp.PyArray_CheckExact(<object>owner):
+            base = base_of(owner)
+            if base == NULL or not (cnp.PyArray_Check(<object>base) or is_revocable(base)
+                                    or isinstance(<object>base, Memory)):
                 return owner
         elif isinstance(<object>owner, BufferView):
             base = <PyObject*>(<BufferView>owner).source

@@ -7,8 +7,6 @@ from libc.stdint cimport INT64_MAX
 from hal.core.checks cimport refuse_range, to_size
 from hal.core.command cimport MOST_DIMENSIONS
 
-from mmap import mmap
-
 import numpy as np
 
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
@@ -21,6 +19,14 @@ cdef extern from "numpy/arrayobject.h":
                                 void*, int, void*)
     bint PyDataType_REFCHK(cnp.dtype)
     int PyArray_DescrConverter(object, cnp.PyArray_Descr** converted) except 0
+
+
+cdef extern from *:
+    """
+    #define hal_counts_exports(object) \\
+        (Py_TYPE(object)->tp_as_buffer && Py_TYPE(object)->tp_as_buffer->bf_releasebuffer)
+    """
+    bint counts_exports "hal_counts_exports"(PyObject*)
 
 
 cdef class Memory:
@@ -185,7 +191,10 @@ cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1:
 
 cdef object hold(object operand):
     owner = <object>owner_of(operand)
-    if cnp.PyArray_CheckExact(owner):
-        return owner
-    # np.ndarray(buffer=...) and np.memmap hold these, but no export that would stop a resize.
-    return memoryview(owner) if isinstance(owner, (bytearray, mmap)) else owner
+    cdef PyObject* root = <PyObject*>owner
+    while root != NULL and cnp.PyArray_Check(<object>root):
+        root = base_of(root)
+    # np.ndarray(buffer=...) and np.memmap hold an exporter, but no export that would stop a resize.
+    if root != NULL and counts_exports(root):
+        return owner, memoryview(<object>root)
+    return owner

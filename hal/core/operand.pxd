@@ -85,7 +85,8 @@ cdef inline int describe(Draft* draft, Operand* operand, object value, const cha
     """Check that `value` is an operand with all of `access` and any of `usage`, and keep it."""
     if (cnp.PyArray_CheckExact(value)
             and not holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value))
-            and (not access & WRITE or cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value))):
+            and (not access & WRITE or cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value)
+                 and cnp.PyArray_TYPE(<cnp.ndarray>value) != cnp.NPY_VOID)):
         describe_layout(operand, <cnp.ndarray>value)
         return keep(draft, value)
     if (Py_TYPE(value) == host_buffer_type and not draft.off_host

@@ -3,12 +3,13 @@ from libc.stdlib cimport llabs
 
 from hal.core.bits cimport READ
 from hal.core.foreign cimport adopt, why_read_only
-from hal.core.memory cimport BufferView, Slot
+from hal.core.memory cimport base_of, BufferView, Slot
 
 import numpy as np
 
 from hal.core.errors import InvalidArgumentError, PermissionDeniedError
 from hal.core.flags import BufferUsage, MemoryAccess
+from hal.core.records import leaves_out_fields
 
 cnp.import_array()
 
@@ -37,9 +38,26 @@ cdef int note_device(Draft* draft, Memory memory, const char* name) except -1:
     return 0
 
 
+cdef int require_whole_records(cnp.ndarray array, const char* name) except -1:
+    """Refuse a view such as `table[["x", "z"]]`: writing its whole items would write y."""
+    cdef PyObject* whole = <PyObject*>array
+    if cnp.PyArray_TYPE(array) != cnp.NPY_VOID:
+        return 0
+    while base_of(whole) != NULL and cnp.PyArray_Check(<object>base_of(whole)):
+        whole = base_of(whole)
+    whole_dtype = (<cnp.ndarray>whole).descr
+    if whole_dtype is not array.descr and leaves_out_fields(array.descr, whole_dtype):
+        raise InvalidArgumentError(
+            f"{name.decode()} is a view of only some fields, and writing its items would overwrite "
+            f"the others: write each of {array.dtype.names} by itself")
+    return 0
+
+
 cdef int describe_other(Draft* draft, Operand* operand, object value, const char* name,
                         int access, int usage) except -1:
     source = value
+    if access & WRITE and cnp.PyArray_Check(value):
+        require_whole_records(value, name)
     if isinstance(value, Memory):
         describe_memory(operand, <Memory>value)
     elif isinstance(value, BufferView):
@@ -53,6 +71,9 @@ cdef int describe_other(Draft* draft, Operand* operand, object value, const char
     elif holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value)):
         raise TypeError(
             f"{name.decode()} has dtype {value.dtype}, which holds pointers that hal cannot move")
+    elif cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value):
+        describe_layout(operand, <cnp.ndarray>value)
+        return keep(draft, value)
     else:
         raise PermissionDeniedError(f"{name.decode()} is read-only{why_read_only(value)}")
     check_memory(<Memory>source, name, access, usage)

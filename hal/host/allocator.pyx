@@ -93,7 +93,7 @@ cdef class HostAllocator(Allocator):
                     f"{adopted.strides}: operations take it as it is, without wrapping")
             place(buffer, array.data, cnp.PyArray_NBYTES(array), request)
             buffer.access_bits = ANY_ACCESS if cnp.PyArray_ISWRITEABLE(array) else READ
-        buffer.owner = hold(adopted)
+        buffer.owner = hold(source if isinstance(source, Memory) else adopted)
         return buffer
 
 

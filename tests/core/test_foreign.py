@@ -3,6 +3,7 @@
 import array
 import ctypes
 import mmap
+import weakref
 
 import numpy as np
 import pytest
@@ -96,3 +97,71 @@ def test_a_closed_mmap_is_refused():
     memory.close()
     with pytest.raises(hal.FailedPreconditionError, match="dst"):
         hal.fill(memory, 0)
+
+
+@pytest.mark.parametrize("make", [lambda: bytearray(4), lambda: array.array("b", bytes(4))])
+@pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
+def test_a_recording_holds_an_export_that_numpy_does_not(make, kind):
+    items = make()
+    with hal.device().command_buffer() as cb:
+        cb.fill(np.ndarray(4, np.int8, items).view(kind)[1:], 2)
+    with pytest.raises(BufferError):
+        items.append(0)
+    del cb
+    items.append(0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda memory: np.frombuffer(memory), lambda memory: np.frombuffer(memory).view(np.recarray)],
+)
+def test_an_array_whose_finalizer_frees_its_memory_is_kept(make):
+    def record(items):
+        with hal.device().command_buffer() as cb:
+            cb.fill(items, 1)
+        return cb
+
+    for use in record, hal.device().allocator.wrap:
+        items = make((ctypes.c_double * 4)())
+        release = weakref.finalize(items, lambda: None)
+        user = use(items)
+        del items
+        assert release.alive
+        del user
+        assert not release.alive
+
+
+@pytest.mark.parametrize("align", [False, True])
+@pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
+def test_a_view_of_some_fields_is_no_destination(align, kind):
+    table = np.ones(100_000, np.dtype("i1,i1,i2", align=align)).view(kind)
+    some = table[["f0", "f2"]]
+    with pytest.raises(hal.InvalidArgumentError, match="only some fields"):
+        hal.copy(some, np.zeros_like(some))
+    with pytest.raises(hal.InvalidArgumentError, match="only some fields"):
+        hal.fill(some[::2], 0)
+    assert (table["f1"] == 1).all()
+    hal.copy(hal.clone(some)[1:], some[1:])
+
+
+def test_padding_that_holds_nothing_may_be_written():
+    padded = np.dtype("i1,i4", align=True)
+    nested = np.zeros(3, [("tag", "i2"), ("inner", padded, 2)])
+    for records in np.zeros(24, np.uint8).view(padded), nested["inner"], nested[1:]:
+        hal.fill(records, 5)
+        assert (records == np.full(1, 5, records.dtype)).all()
+
+
+def test_a_wrapped_buffer_stands_on_the_same_owner():
+    buffer = hal.device().allocator.allocate(4)
+    for _ in range(100_000):  # a chain of exports would overflow the stack as it is freed
+        buffer = hal.device().allocator.wrap(buffer)
+    assert buffer.read() == bytes(4)
+
+
+def test_an_unmappable_buffer_refuses_as_the_buffer_protocol_asks():
+    buffer = hal.device().allocator.allocate(4, usage=hal.BufferUsage.TRANSFER)
+    with pytest.raises(BufferError, match="MAPPING"):
+        memoryview(buffer)
+    with pytest.raises(hal.PermissionDeniedError, match="MAPPING"):
+        hal.device().allocator.wrap(buffer)
