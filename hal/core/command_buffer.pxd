@@ -12,9 +12,8 @@ cdef class CommandBuffer:
     cdef readonly str label
     cdef int category_bits
     cdef bint one_shot
-    # Its critical section guards these. With no program it is initial; with a sealed one, ready.
+    # Its critical section guards this. With no program it is initial; with a sealed one, ready.
     cdef Program program
-    cdef set signalled  # the command events that are set at this point of the recording
     cdef object __weakref__
 
 

@@ -208,10 +208,10 @@ cdef class CommandBuffer:
     def wait_events(self, events, source_stage=ExecutionStage.ALL, target_stage=ExecutionStage.ALL,
                     memory_barriers=(), buffer_barriers=()):
         """Hold later commands until `events` are set. Earlier commands must have signalled them."""
-        recording(self)
+        cdef Program program = recording(self)
         for event in (events,) if isinstance(events, CommandEvent) else events:
             require_own_event(self, event)
-            if event not in self.signalled:
+            if event not in program.signalled:
                 raise FailedPreconditionError(
                     "no earlier command has signalled this event, so the wait would never end")
         self.barrier(source_stage, target_stage, memory_barriers, buffer_barriers)
@@ -286,11 +286,10 @@ cdef inline Program current_program(CommandBuffer commands):
 
 
 cdef bint replace_program(CommandBuffer commands, Program expected, Program program) except -1:
-    cdef set signalled = set()
     with cython.critical_section(commands):
         if commands.program is not expected:
             return False
-        commands.program, commands.signalled = program, signalled
+        commands.program = program
     return True
 
 
@@ -312,12 +311,14 @@ cdef inline Program recording(CommandBuffer commands):
 
 cdef Program ready(CommandBuffer commands):
     cdef Program program = current_program(commands)
-    if program is None or not program.sealed:
-        raise FailedPreconditionError(
-            f"the command buffer is {state_of(program)}, not ready: " + (
-                "call end() first" if program is not None
-                else "a ONE_SHOT recording runs once" if commands.one_shot else "record it first"))
-    return program
+    if program is not None:
+        with cython.critical_section(program):  # so that all that end() did is seen
+            if program.sealed:
+                return program
+    raise FailedPreconditionError(
+        f"the command buffer is {state_of(program)}, not ready: " + (
+            "call end() first" if program is not None
+            else "a ONE_SHOT recording runs once" if commands.one_shot else "record it first"))
 
 
 cdef int refuse_category(CommandBuffer commands, int category) except -1:
@@ -357,7 +358,7 @@ cdef set mark_event(CommandBuffer commands, object event, object stage):
     open_draft(&draft)
     draft.command = Command(NOTHING, 0, 0, 0, 0, NULL)
     program.record(&draft)
-    return commands.signalled
+    return program.signalled
 
 
 cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat):

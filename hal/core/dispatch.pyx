@@ -15,7 +15,9 @@ from hal.core.executable cimport (
     MOST_BINDINGS, MOST_CONSTANTS, Kernel, Parameter, store_constant, to_axes, to_workgroup,
 )
 from hal.core.memory cimport BufferView, new_layout
-from hal.core.operand cimport Operand, cover, describe, require_distinct_items
+from hal.core.operand cimport (
+    Operand, cover, descr_of, describe, require_distinct_items, share_bytes,
+)
 from hal.native.kernel cimport Grid
 from hal.native.sync cimport load_acquire, store_relaxed, store_release
 
@@ -31,9 +33,16 @@ cdef enum:
     CONSTANTS_ALIGNMENT = 16
 
 
+# What a variant is chosen and a command is sized by.
+cdef struct Form:
+    cnp.PyArray_Descr* dtype  # only compared
+    int ndim
+
+
 # The arguments of one call, described.
 cdef struct Given:
     Operand operands[MOST_ARGUMENTS]  # by argument; a captured constant's has no layout
+    Form forms[MOST_ARGUMENTS]  # of the typed bindings, when they were described
     Operand table  # an indirect grid
     Grid grid
     int grid_ndim  # 0 if indirect
@@ -42,7 +51,6 @@ cdef struct Given:
 
 cdef cnp.dtype BYTE = np.dtype(np.uint8), UINT32 = np.dtype(np.uint32)
 cdef cnp.dtype INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
-cdef object shares_memory = np.shares_memory
 
 
 cdef int draft_dispatch(Draft* draft, object kernel, object grid, tuple arguments, object offset,
@@ -121,6 +129,8 @@ cdef int describe_arguments(Draft* draft, Given* given, Kernel kernel, tuple arg
             if parameter.access & WRITE and not operand.contiguous:
                 require_distinct_items(operand, parameter.name)
             given.geometry_count += 2 + 2 * ndim_of(operand)
+            if operand.layout != NULL:
+                given.forms[index] = Form(descr_of(operand), ndim_of(operand))
         elif type(value) is BufferView:
             describe(draft, operand, value, parameter.name, READ, FOR_READING)
             if ndim_of(operand):
@@ -268,6 +278,12 @@ cdef int write_constants(Operation* operation, const Given* given, Kernel kernel
     return 0
 
 
+cdef inline bint has_form(const Operand* operand, const Form* form) noexcept:
+    """Compiling, or converting an argument, runs Python code, and lets other threads run."""
+    return (descr_of(operand) == form.dtype and ndim_of(operand) == form.ndim
+            and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>operand.layout) == operand.contiguous)
+
+
 cdef int64_t write_bindings(Operation* operation, const Given* given, Kernel kernel) except -1:
     """Return the bytes in all bindings: the best guess at the cost that can be had beforehand."""
     cdef Dispatch* dispatch = dispatch_of(operation)
@@ -283,6 +299,9 @@ cdef int64_t write_bindings(Operation* operation, const Given* given, Kernel ker
         if not parameter.access:
             continue
         operand = given.operands + index
+        if operand.layout != NULL and not has_form(operand, given.forms + index):
+            raise InvalidArgumentError(f"{parameter.name.decode()} of {kernel!r} was given another "
+                                       "shape or dtype during the call")
         region = regions_of(operation) + binding
         cover(region, operand, parameter.access)
         ndim = ndim_of(operand)
@@ -329,7 +348,7 @@ cdef int check_overlap(Operation* operation, Kernel kernel) except -1:
                                     regions + second, regions[second].address)):
                 if not regions[first].access & regions[second].access & WRITE:
                     dispatch.plain = False
-                elif shares_memory(outline(operation, first), outline(operation, second)):
+                elif share_bytes(outline(operation, first), outline(operation, second)):
                     refuse_overlap(kernel, first, second)
     return 0
 

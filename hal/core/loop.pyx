@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False
 """Native elementwise loops, and the search for the one that suits some inputs."""
 from functools import lru_cache
 
@@ -122,6 +121,7 @@ cdef Loop find_loop(object function, PyObject** types, int count):
         key = key * 31 + <uintptr_t>(types[index] if PyType_CheckExact(<object>types[index])
                                      else <PyObject*>Py_TYPE(<object>types[index]))
     key = (key * 0x9E3779B97F4A7C15ULL) >> (64 - CHOICE_BITS)
+    # Without a bounds check Cython would borrow the item, which another thread may be replacing.
     choice = <Choice>choices[key]
     if choice is not None and suits(choice, function, types, count):
         return choice.loop

@@ -30,6 +30,7 @@ cdef class Program:
     cdef list slots
     cdef dict named_slots
     cdef object identity
+    cdef set signalled  # the command events that are set at this point of the recording
     cdef int64_t cost
     cdef bint has_kernels
     cdef bint has_temporaries

@@ -37,6 +37,7 @@ cdef class Program:
         self.slots = []
         self.named_slots = {}
         self.identity = object()
+        self.signalled = set()
 
     def __dealloc__(self):
         cdef ArenaBlock* block
@@ -111,7 +112,8 @@ cdef class Program:
                 addresses[slot.index] = slot_address(own.index)
         with cython.critical_section(self):
             self.keep_alive(source)
-            self.revocables += source.revocables
+            for revocable in source.revocables:
+                self.keep_alive(revocable)
             for index in range(source.count):
                 self.append(source.commands + index)
                 command = self.commands + self.count - 1
@@ -154,11 +156,14 @@ cdef class Program:
 
     cdef int seal(self, bint for_host) except -1:
         with cython.critical_section(self):
-            self.sealed = True
+            if self.sealed:  # by another thread: runs may be reading the commands
+                return 0
             if self.capacity > 1024:
                 resize(self, self.count)
+            self.sealed = True
         self.plan_for_run(for_host)
-        self.runs = 0
+        with cython.critical_section(self):
+            self.runs = 0
         return 0
 
     cdef Planned plan_for_run(self, bint for_host):

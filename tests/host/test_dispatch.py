@@ -239,3 +239,17 @@ def test_ctrl_c_stops_a_dispatch():
             hal.dispatch(idle, 2**50, workgroup_size=1)
     finally:
         signal.signal(signal.SIGPROF, previous)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("name", "value"), [("shape", (1,) * 40 + (4,)), ("dtype", np.int8)])
+def test_an_array_that_changes_during_the_call_is_refused(name, value):
+    y = np.zeros(4, np.int32)
+
+    class Step:
+        def __array__(self, dtype=None, copy=None):
+            setattr(y, name, value)
+            return np.array(1)
+
+    with pytest.raises(hal.InvalidArgumentError, match="during the call"):
+        hal.dispatch(shift, 4, y, np.zeros(4, np.int32), Step())
