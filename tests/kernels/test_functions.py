@@ -321,3 +321,41 @@ def test_pickle_by_value(run_script):
         hal.dispatch(count, 3, out)
         assert hal.apply(twice, out).tolist() == [10, 14, 18]
     """)
+
+
+def test_flat_indices_are_checked():
+    @hal.kernel
+    def reverse(i, out: Out, x: In):
+        out.flat[i] = x.flat[-1 - i]
+
+    x, guarded = np.arange(6.0).reshape(3, 2).T, np.zeros((3, 3))
+    hal.dispatch(reverse, 6, guarded[:2], x)
+    assert guarded[:2].ravel().tolist() == x.ravel()[::-1].tolist()
+    for out, source in (guarded[:2], np.ones((3, 3)).T), (np.ones((3, 3)), x):
+        with pytest.raises(IndexError):
+            hal.dispatch(reverse, 7, out, source)
+    assert not guarded[2].any()
+
+
+@pytest.mark.parametrize("signature", [None, "void(float64[::1], int64)"])
+def test_numba_helpers_check_their_indices(signature):
+    @numba.njit(signature)
+    def put(out, i):
+        out[i] = 1
+
+    @numba.njit
+    def put_after(out, i, steps):
+        if not steps:
+            put(out, i)
+            return 0
+        return put_after(out, i + 1, steps - 1)
+
+    @hal.kernel
+    def mark(i, out: Out, steps):
+        put_after(out, i, steps)
+
+    guarded = np.zeros(8)
+    hal.dispatch(mark, 2, guarded[:4], 2)
+    with pytest.raises(IndexError):
+        hal.dispatch(mark, 4, guarded[:4], 2)
+    assert guarded.tolist() == [0, 0, 1, 1, 0, 0, 0, 0]

@@ -49,8 +49,8 @@ def build(function: Any, options: Any, kind: str, request: tuple[Any, ...]) -> C
     with frontend.compiling(function):
         if stored and code.link():  # it needed numba's runtime
             return code
-        compiled, environments = frontend.COMPILERS[kind](function, options, *request)
-    code = Code(compiled)
+        compiled, environments, frozen = frontend.COMPILERS[kind](function, options, *request)
+    code = Code(compiled, frozen)
     if not code.link(environments):
         raise TypeError(f"{function.__name__} needs symbols that are missing: {code.missing()}")
     if file and fingerprint.is_current and compiled.portable:

@@ -22,9 +22,10 @@ from hal.kernels.functions import DType, Options
 from hal.kernels.jit.drivers import ElementwiseEntry, KernelEntry
 from hal.kernels.jit.failures import append_messages
 from hal.kernels.jit.linker import ObjectCode, emit_object
-from hal.kernels.jit.pipeline import CLAIMS, Pipeline, UncheckedPipeline
+from hal.kernels.jit.pipeline import CLAIMS, FROZEN, Pipeline, UncheckedPipeline
 
-Result: TypeAlias = tuple[ObjectCode, dict[str, object]]  # and the environments that it needs
+# With the environments that it needs, and the values whose addresses it may hold.
+Result: TypeAlias = tuple[ObjectCode, dict[str, object], list[object]]
 
 _SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
 # numba keeps its reference counting out of line, and a call in a loop stops vectorization. Bindings
@@ -140,7 +141,8 @@ def _join(driver: str, bodies: Sequence[Any], output_dtypes: tuple[str, ...] = (
     has_addresses = any(body.library.has_dynamic_globals for body in bodies)
     content = emit_object(module, set(environments))
     portable = not (environments or has_addresses)
-    return ObjectCode(content, output_dtypes, bounded, portable), environments
+    frozen = [body.metadata[FROZEN] for body in bodies if has_addresses]
+    return ObjectCode(content, output_dtypes, bounded, portable), environments, frozen
 
 
 def _compile_kernel(

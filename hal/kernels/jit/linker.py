@@ -54,7 +54,8 @@ def emit_object(module: Any, exported: set[str]) -> bytes:
 class Code:
     """Machine code, which lives as long as this object does."""
 
-    def __init__(self, compiled: ObjectCode) -> None:
+    def __init__(self, compiled: ObjectCode, frozen: object = None) -> None:
+        self._frozen = frozen  # what the code points into
         self.address = 0
         self.bounded = compiled.bounded
         self.output_dtypes = compiled.output_dtypes

@@ -1,9 +1,11 @@
 """The disk cache of compiled functions, and the quality of the code in it."""
 
+import gc
 import platform
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -53,6 +55,9 @@ CHANGES = {
     "inner": lambda n: with_global("lambda x: (lambda: x + given)()", n),
     "array": lambda n: with_global("lambda x: x + given[5000]", np.eye(1, 10_000, 5000)[0] * n),
     "module": lambda n: with_global("lambda x: x + given.n", module_with(n=n)),
+    "passed module": lambda n: with_global(
+        "lambda x: given.add(x, given)", module_with(add=numba.njit(lambda x, m: x + m.n), n=n)
+    ),
     "helper": lambda n: with_global("lambda x: given(x)", numba.njit(lambda x: x + n)),
 }
 
@@ -66,7 +71,7 @@ def test_every_frozen_value_is_in_the_key(compiled, change):
 def test_a_helper_compiled_from_old_values_does_not_reach_the_cache(compiled):
     def make(before):
         helper = with_global("lambda x: x + given", before)
-        jitted = numba.njit(helper)
+        jitted = numba.njit(helper, boundscheck=True)
         if before != 2:
             jitted(1.0)
             helper.__globals__["given"] = 2
@@ -81,6 +86,23 @@ def test_what_cannot_be_told_apart_is_not_stored(compiled, tmp_path):
         assert run(with_global("lambda x: given(x)", helper)) == 1 + n
     assert run(lambda x: x, cache=False) == 1
     assert not list(tmp_path.rglob("*.cached"))
+
+
+def test_a_numpy_function_that_the_user_overloads_is_not_stored(compiled, tmp_path):
+    numba.extending.overload(np.fix)(lambda x: lambda x: x + 5)
+    assert run(lambda x: np.fix(x)) == 6
+    assert not list(tmp_path.rglob("*.cached"))
+
+
+def test_a_large_global_array_lives_as_long_as_the_code():
+    function = with_global("lambda x: x + given[int(x)]", np.ones(200_000))
+    table = weakref.ref(function.__globals__["given"])
+    look_up = hal.elementwise(function)
+    hal.apply(look_up, X)
+    function.__globals__["given"] = None
+    gc.collect()
+    assert table() is not None
+    assert hal.apply(look_up, X) == 2
 
 
 def test_damaged_or_unusable_cache(compiled, tmp_path, monkeypatch):
