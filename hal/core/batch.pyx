@@ -158,6 +158,6 @@ cdef int require_unmapped(Batch batch) except -1:
         for mapped.start, mapped.end, mapped.writes in list(scoped_ranges.values()):
             if batch.footprint().conflicts_with(&mapped):
                 raise FailedPreconditionError(
-                    f"the work conflicts with an open SCOPED mapping of {mapped.end - mapped.start} "
-                    "bytes: unmap it first, or map it PERSISTENT")
+                    f"the work conflicts with an open SCOPED mapping of {mapped.end - mapped.start}"
+                    " bytes: unmap it first, or map it PERSISTENT")
     return 0

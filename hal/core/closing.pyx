@@ -43,9 +43,10 @@ cdef list work_of(list handles, list owners):
 
 cdef bint finish_what_can_run(list owners) except -1:
     """Return whether there was any such work."""
-    cdef list able = work_of(outlook_of_running(current_call()).running(), owners)
+    cdef Outlook outlook = outlook_of_running(current_call())
+    cdef list able = work_of(outlook.running(), owners)
     cdef bint found = len(able) > 0
-    wait_until_run(able)
+    wait_until_run(outlook, able)
     return found
 
 

@@ -24,8 +24,9 @@ cdef class Footprint:
         PyMem_RawFree(self.accesses)
 
     cdef bint conflicts_with(self, const Access* access) noexcept:
-        return (overlaps(self.accesses, self.write_count, access) or access.writes
-                and overlaps(self.accesses + self.write_count, self.count - self.write_count, access))
+        cdef const Access* reads = self.accesses + self.write_count
+        return (overlaps(self.accesses, self.write_count, access)
+                or access.writes and overlaps(reads, self.count - self.write_count, access))
 
 
 cdef bint overlaps(const Access* ranges, int64_t count, const Access* access) noexcept:

@@ -6,8 +6,9 @@ from hal.native.sync cimport load_acquire
 
 
 cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1
-# Waits until each Handle's node has run, or turns out to need the caller. Empties the list.
-cdef int wait_until_run(list awaited) except -1
+# Waits until each node has run, or turns out to need the caller. `awaited` has Handles from
+# `first_outlook`, and is emptied.
+cdef int wait_until_run(object first_outlook, list awaited) except -1
 
 
 cdef inline bint is_work_pending() noexcept:

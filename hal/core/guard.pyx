@@ -70,32 +70,32 @@ cdef bint conflicts(Handle handle, const Access* accesses, int64_t count) except
     return False
 
 
-cdef int wait_until_run(list awaited) except -1:
+cdef int wait_until_run(object first_outlook, list awaited) except -1:
+    cdef Outlook outlook = first_outlook
     cdef Review review = first_review()
-    cdef int64_t began, blockages = load_relaxed(&lasting_blockages)
     cdef bint spins = True
-    cdef Outlook outlook
     cdef Node* node
+    put_off(&review, outlook.began)
     while awaited:
         node = (<Handle>awaited[-1]).node
         # A node that has run may be kept from settling, and nothing rings a bell for that.
         spins = has_run(node) or keep_waiting_for(node, now() + POLL_NANOSECONDS, spins)
         if spins:
             awaited.pop()
-        elif now() >= review.due or load_relaxed(&lasting_blockages) != blockages:
+        elif now() >= review.due or load_relaxed(&lasting_blockages) != outlook.blockages:
             # Since the last look, a call may have begun to wait for the caller.
-            began, blockages = now(), load_relaxed(&lasting_blockages)
             outlook = outlook_of_running(current_call())
             awaited[:] = [each for each in awaited
                           if outlook.will_run(key_of(name_of_node((<Handle>each).node)))]
-            put_off(&review, began)
+            put_off(&review, outlook.began)
     return 0
 
 
 cdef int wait_for_running(const Access* accesses, int64_t count) except -1:
     """The slow way, for when some work may be waiting for the caller."""
-    return wait_until_run([each for each in outlook_of_running(current_call()).running()
-                           if conflicts(each, accesses, count)])
+    cdef Outlook outlook = outlook_of_running(current_call())
+    return wait_until_run(outlook, [each for each in outlook.running()
+                                    if conflicts(each, accesses, count)])
 
 
 cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1:

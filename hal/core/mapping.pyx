@@ -132,7 +132,8 @@ cdef Mapping open_mapping(Mappable memory, object access, object offset, object 
     if not mapping.access_bits & (READ | WRITE):
         raise InvalidArgumentError(f"access is {access!r}, but must include READ or WRITE")
     mapping.offset = to_size(offset, "offset")
-    mapping.size = resolve_length(memory.size, mapping.offset, to_length(length, "length"), "offset")
+    mapping.size = resolve_length(memory.size, mapping.offset, to_length(length, "length"),
+                                  "offset")
     require_mappable(memory, mapping.access_bits)
     mapping.memory = memory
     cdef uint64_t start = memory.address + mapping.offset
@@ -163,7 +164,7 @@ cpdef prepare(Mapping mapping):
 
 cpdef publish(Mapping mapping):
     """Make the host's writes ready for later work."""
-    if mapping.size and mapping.access_bits & WRITE and not mapping.memory.type_bits & HOST_COHERENT:
+    if mapping.size and mapping.bytes_used.writes and not mapping.memory.type_bits & HOST_COHERENT:
         mapping.memory.flush_range(mapping.offset, mapping.size)
 
 

@@ -10,6 +10,8 @@ from hal.native.sync cimport Atomic
 @cython.final
 cdef class Outlook:
     cdef bint hopeful
+    cdef int64_t began
+    cdef int64_t blockages  # `lasting_blockages`, at that time
     cdef dict handles  # by name
     cdef list unfinished  # names, as are the next
     cdef list unstarted

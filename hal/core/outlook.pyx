@@ -8,7 +8,7 @@ from hal.core.graph cimport (
     Edge, FINISHED, lock_of, name_of_node, SETTLED, settles_in_turn, STARTED, USER_SIGNAL, WAITING,
 )
 from hal.core.ledger cimport IN_ORDER, Ledger, ledgers
-from hal.native.sync cimport load_acquire
+from hal.native.sync cimport load_acquire, load_relaxed, now
 from hal.runtime.lock cimport lock, unlock
 
 blocked_calls = {}
@@ -76,7 +76,7 @@ cdef class Outlook:
 
     def __cinit__(self, caller, bint hopeful, int64_t depth=INT64_MAX):
         cdef Handle handle
-        self.hopeful = hopeful
+        self.hopeful, self.began, self.blockages = hopeful, now(), load_relaxed(&lasting_blockages)
         self.handles, self.unfinished, self.unstarted, self.cuts, self.dams = {}, [], [], {}, []
         self.signals, self.promised, self.reached, self.awaited = {}, set(), {}, {}
         self.dependents, self.missing, self.ready, self.finished = {}, {}, [], set()
