@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
 from hal.core.payload cimport Payload
 from hal.runtime.service cimport Chore
@@ -9,6 +10,7 @@ cdef class Call(Payload):
     cdef object function
     cdef tuple arguments
     cdef object context
+    cdef uint64_t signal_mask
     cdef list outcome  # shared with the event
 
 

@@ -8,13 +8,14 @@ from hal.core.reports cimport file_report
 from hal.core.run cimport OUT_OF_MEMORY
 from hal.core.schedule cimport finish, mark_running
 from hal.core.waiting cimport set_current_call
+from hal.runtime.signal_mask cimport adopt_signal_mask, current_signal_mask
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
 
 
 @cython.final
 @cython.no_gc
 cdef class Call(Payload):
-    """A function, its arguments, and the context variables of the thread that queued it."""
+    """A function, its arguments, and the context of the thread that queued it."""
 
     cdef str describe(self):
         try:
@@ -29,7 +30,7 @@ cdef Call new_call(object function, tuple arguments):
         raise TypeError(f"fn must be callable, not {type(function).__name__}")
     cdef Call call = Call.__new__(Call)
     call.function, call.arguments, call.outcome = function, arguments, [None]
-    call.context = PyContext_CopyCurrent()
+    call.context, call.signal_mask = PyContext_CopyCurrent(), current_signal_mask()
     return call
 
 
@@ -42,6 +43,7 @@ cdef int invoke(Node* node, Call call) except -1:
     cdef bytes name = to_c_text(call.describe()) if is_tracing() else None
     if name is not None:
         open_span(&span, name)
+    adopt_signal_mask(call.signal_mask)
     set_current_call(node)
     try:
         call.outcome[0] = call.context.run(call.function, *call.arguments)

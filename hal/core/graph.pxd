@@ -71,6 +71,7 @@ cdef struct Listener:
     Listener* next
     Node* node  # owned
     PyObject* function  # owned
+    uint64_t signal_mask
 
 
 cdef struct Node:

@@ -7,6 +7,7 @@ from hal.core.graph cimport allocate_zeroed, hold_node, Listener, lock_of, relea
 from hal.core.reports cimport log_error
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.service cimport Chore
+from hal.runtime.signal_mask cimport adopt_signal_mask, current_signal_mask
 
 
 cdef int run_listener(object function) except -1:
@@ -18,6 +19,7 @@ cdef int run_listener(object function) except -1:
 
 
 cdef void run_chore(Chore* chore) noexcept:
+    adopt_signal_mask((<Listener*>chore).signal_mask)
     run_listener(<object>(<Listener*>chore).function)
 
 
@@ -32,6 +34,7 @@ cdef bint listen(Node* node, object function, Strand* strand) except -1:
     listener.chore = Chore(NULL, strand, run_chore, dispose)
     listener.node = hold_node(node)
     listener.function = <PyObject*>function
+    listener.signal_mask = current_signal_mask()
     Py_INCREF(function)
     lock(lock_of(node.line))
     cdef bint is_pending = node.phase != SETTLED

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from hal.core.goal cimport Goal
-from hal.core.graph cimport Name, Node
+from hal.core.graph cimport Line, Name, Node
 from hal.core.ledger cimport Handle
 from hal.native.sync cimport Atomic
 
@@ -17,6 +17,7 @@ cdef class Outlook:
     cdef list unstarted
     cdef dict cuts  # by line, if some of it was left out: the last sequence number taken
     cdef list dams  # for each cut, the names of nodes before it that all the rest must follow
+    cdef dict seated  # by line: the names of the calls that are running
     cdef dict signals  # the timepoints that each node signals
     cdef set promised  # all of those
     cdef dict reached  # by timeline: the highest value signalled by a node that finishes
@@ -31,8 +32,10 @@ cdef class Outlook:
     cdef bint is_pending(self, tuple source) except -1
     cdef int add_node(self, Node* node, tuple earlier, tuple caller) except -1
     cdef list await_blockage(self, tuple name)
+    cdef int add_seat(self, Line* line) except -1
     cdef tuple await_source(self, tuple source)
     cdef int add_fact(self, tuple fact, list needs) except -1
+    cdef int add_either(self, tuple fact, list needs) except -1  # any one will do
     cdef int establish(self, tuple fact) except -1
     cdef bint left_out_only_stalled(self) except -1
 

@@ -5,7 +5,8 @@ from libc.stdint cimport INT64_MAX
 
 from hal.core.goal cimport is_met
 from hal.core.graph cimport (
-    Edge, FINISHED, lock_of, name_of_node, SETTLED, settles_in_turn, STARTED, USER_SIGNAL, WAITING,
+    Edge, FINISHED, lock_of, name_of_node, PYTHON_CALL, RUNNING, SETTLED, settles_in_turn, STARTED,
+    USER_SIGNAL, WAITING,
 )
 from hal.core.ledger cimport IN_ORDER, Ledger, ledgers
 from hal.native.sync cimport load_acquire, load_relaxed, now
@@ -67,8 +68,8 @@ cdef list sources_of(Node* node, bint only_pending):
 @cython.final
 cdef class Outlook:
     """Plays the work forward. A fact is the name of a node that settles; ("through", name) for it
-    and all before it; ("ran", name) for one that may have to wait to settle; or ("woken", name)
-    for a blocked call.
+    and all before it; ("ran", name) for one that may have to wait to settle; ("woken", name) for a
+    blocked call; or ("seat", line) for room to start one more call.
 
     `caller` names a call that is taken never to end. If `hopeful`, the host is taken to give every
     signal that no queued work is to give. Only the first `depth` nodes of each line are taken.
@@ -80,6 +81,7 @@ cdef class Outlook:
         self.handles, self.unfinished, self.unstarted, self.cuts, self.dams = {}, [], [], {}, []
         self.signals, self.promised, self.reached, self.awaited = {}, set(), {}, {}
         self.dependents, self.missing, self.ready, self.finished = {}, {}, [], set()
+        self.seated = {}
         # Edges are read only after every line, so that none waits for a node that was missed.
         lines = [self.take_line(ledger, depth) for ledger in list(ledgers.values())]
         for handles in lines:
@@ -88,6 +90,8 @@ cdef class Outlook:
                 PyErr_CheckSignals()
                 self.add_node(handle.node, earlier, caller)
                 earlier = ("through", key_of(name_of_node(handle.node)))
+            if handles:
+                self.add_seat(handle.node.line)
         for points in self.awaited.values():
             points.sort(reverse=True)
         while self.ready:
@@ -137,8 +141,11 @@ cdef class Outlook:
             self.unstarted.append(name)
             needs = [self.await_source(source) for source in sources_of(node, True)
                      if self.is_pending(source)]
-        elif phase == STARTED:
+        if phase == STARTED and node.work == PYTHON_CALL and load_acquire(&node.status) >= RUNNING:
+            self.seated.setdefault(name[0], []).append(name)
             needs = ["never"] if name == caller else self.await_blockage(name)
+        elif phase <= STARTED and node.work == PYTHON_CALL:
+            needs.append(("seat", name[0]))
         if earlier is not None and phase == WAITING and node.needs_head:
             needs.append(earlier)
         elif earlier is not None and phase != SETTLED and in_turn:
@@ -158,9 +165,14 @@ cdef class Outlook:
             if not self.is_pending(source):
                 return []
         woken = ("woken", name)
-        self.add_fact(woken, [self.await_source(source) for source in blockage.sources])
-        self.missing[woken] = 1
+        self.add_either(woken, [self.await_source(source) for source in blockage.sources])
         return [woken]
+
+    cdef int add_seat(self, Line* line) except -1:
+        cdef list seated = self.seated.get(line.serial, [])
+        if len(seated) < line.calls.width:
+            return self.add_fact(("seat", line.serial), [])
+        return self.add_either(("seat", line.serial), seated)
 
     cdef tuple await_source(self, tuple source):
         name = source[0]
@@ -174,6 +186,11 @@ cdef class Outlook:
             self.dependents.setdefault(need, []).append(fact)
         if not needs:
             self.ready.append(fact)
+        return 0
+
+    cdef int add_either(self, tuple fact, list needs) except -1:
+        self.add_fact(fact, needs)
+        self.missing[fact] = 1
         return 0
 
     cdef int establish(self, tuple fact) except -1:

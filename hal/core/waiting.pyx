@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MAX
 
 from hal.core.backend cimport host
 from hal.core.goal cimport is_lost, is_met
-from hal.core.graph cimport bell_at, name_of_node
+from hal.core.graph cimport bell_at, name_of_node, USER_SIGNAL
 from hal.core.outlook cimport (
     Blockage, blocked_calls, key_of, lasting_blockages, new_blockage, Outlook, outlook_of_running,
     source_of,
@@ -117,8 +117,19 @@ cdef int require_something_running(Wait* wait) except -1:
     raise FailedPreconditionError("the process is exiting, and nothing is left to end this wait")
 
 
-cdef bint can_end(Wait* wait, tuple caller) except -1:
-    cdef Outlook outlook = Outlook(caller, True)
+cdef bint host_can_end(const Wait* wait) noexcept:
+    """Whether a goal is a user event, or of a semaphore that no queued work is to signal."""
+    cdef const Goal* goal
+    cdef int64_t index
+    for index in range(wait.count):
+        goal = wait.goals + index
+        if (load_seq(&goal.timeline.signallers) == 1 if goal.node == NULL
+                else goal.node.work == USER_SIGNAL):
+            return True
+    return False
+
+
+cdef bint can_end(Wait* wait, Outlook outlook) except -1:
     cdef int64_t index
     for index in range(wait.count):
         if outlook.will_happen(source_of(wait.goals + index)):
@@ -128,10 +139,11 @@ cdef bint can_end(Wait* wait, tuple caller) except -1:
 
 cdef int require_hope(Wait* wait, tuple caller) except -1:
     """Refuse a wait that this call itself is in the way of."""
-    if can_end(wait, caller):
+    if (host_can_end(wait) or can_end(wait, outlook_of_running(caller))  # these are cheaper
+            or can_end(wait, Outlook(caller, True))):
         return 0
     blockage = blocked_calls.pop(caller, None)
-    if can_end(wait, None) and not is_over(wait):
+    if can_end(wait, Outlook(None, True)) and not is_over(wait):
         raise FailedPreconditionError(
             "this wait would never end: it is inside a queued call, and waits for work that "
             "cannot finish until that call returns")

@@ -45,11 +45,13 @@ def test_work_that_is_gated_for_ever_is_cancelled(run):
     assert (finished.stdout, finished.stderr) == ("FAILED\n", "")
 
 
-def test_a_call_that_waits_for_ever_is_released(run):
+@pytest.mark.parametrize("calls", [1, 70])  # more than run at once
+def test_a_call_that_waits_for_ever_is_released(run, calls):
     finished = run(
-        """
-        semaphore = device.semaphore()
-        device.queue().call(semaphore.wait, 1)
+        f"""
+        semaphore, queue = device.semaphore(), device.queue(hal.QueueMode.ASYNC)
+        for _ in range({calls}):
+            queue.call(semaphore.wait, 1)
         time.sleep(0.05)
         """
     )

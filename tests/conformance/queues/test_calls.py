@@ -1,6 +1,7 @@
 """Python functions in queue order, and the references that queued work holds."""
 
 import contextvars
+import signal
 import threading
 import time
 import weakref
@@ -26,6 +27,31 @@ def test_a_call_has_the_callers_context_on_another_thread(queue):
     variable.set("mine")
     value, thread = queue.call(lambda: (variable.get(), threading.get_ident())).result(PATIENCE)
     assert value == "mine" and thread != threading.get_ident()
+
+
+@pytest.mark.parametrize("blocked", [set(), {signal.SIGUSR1}], ids=["none", "one"])
+def test_calls_and_callbacks_block_the_signals_that_their_caller_does(device, queue, blocked):
+    def note_mask(*_):  # which the processes that they start inherit
+        masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+
+    masks, gate = [], device.user_event()
+    before = signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    queue.call(note_mask, wait=gate).add_done_callback(note_mask)
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    gate.complete()
+    assert eventually(lambda: masks == [blocked, blocked])
+
+
+def test_calls_that_wait_for_a_thread_behind_blocked_ones_are_not_waited_for(
+    device, open_queue, make
+):
+    queue, semaphore, buffer = open_queue("ASYNC"), device.semaphore(), make(4)
+    for _ in range(64):
+        queue.call(semaphore.wait, 1)
+    queue.fill(buffer, 1, wait=queue.call(int))
+    assert buffer.read() == bytes(4)
+    semaphore.signal(1)
+    assert buffer.read() == b"\1" * 4
 
 
 def test_the_calls_of_an_async_queue_overlap(open_queue):
