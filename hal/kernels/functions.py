@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, get_args, get_origin, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args, get_origin, overload
 
 import numpy as np
 
@@ -15,24 +15,17 @@ from hal.core.errors import InvalidArgumentError
 from hal.core.executable import Kernel
 from hal.core.layout import Binding, Constant, Parameter, to_parameter
 from hal.core.loop import Loop
+from hal.kernels.definition import Definition, DType, Options
+from hal.kernels.definition import atomic_add as atomic_add  # noqa: PLC0414
 
 if TYPE_CHECKING:
     from hal.kernels.jit.linker import Code
 
-DType: TypeAlias = np.dtype[Any]
 Function: TypeAlias = Callable[..., Any]
 ArgumentType: TypeAlias = tuple[DType, int, bool]  # dtype, dimensions, whether contiguous
 
 
-class Options(NamedTuple):
-    """How a function is compiled."""
-
-    boundscheck: bool
-    fastmath: bool
-    cache: bool
-
-
-class Compiled:
+class Compiled(Definition):
     """What both kinds of decorated function share."""
 
     __name__: str
@@ -40,8 +33,7 @@ class Compiled:
 
     def _wrap(self, function: FunctionType, options: Options, declared: tuple[Any, ...]) -> None:
         functools.update_wrapper(self, function)
-        self.function = function
-        self.options = options
+        self._define(function, options)
         self._declared = declared
 
     def __call__(self, *arguments: Any) -> Any:
@@ -267,10 +259,3 @@ def elementwise(
         return ElementwiseFunction(plain, options, inputs, None if result is None else outputs)
 
     return decorate if function is None else decorate(function)
-
-
-def atomic_add(array: Any, index: int | tuple[int, ...], value: Any) -> Any:
-    """In a kernel, add `value` to `array[index]` in one step and return what was there before."""
-    before = array[index]
-    array[index] = before + value
-    return before

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.kernels.functions import Compiled
+from hal.kernels.definition import Definition
 
 # Their functions and classes are known by name, since the key holds their versions.
 _TOOLCHAIN = {"builtins", "cmath", "hal", "math", "numba", "numpy", "operator", "_operator"}
@@ -104,7 +104,7 @@ class Fingerprint:
             self._add(value.co_consts)
         elif isinstance(value, ModuleType):
             self._add_module(value)
-        elif isinstance(value, Compiled):
+        elif isinstance(value, Definition):
             self.is_current &= "_dispatcher" not in vars(value)
             self._write(tuple(value.options))
             self._add_function(value.function)

@@ -18,7 +18,7 @@ from numba.core.runtime import rtsys
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from hal.core.flags import MemoryAccess
-from hal.kernels.functions import DType, Options
+from hal.kernels.definition import DType, Options
 from hal.kernels.jit.drivers import ElementwiseEntry, KernelEntry
 from hal.kernels.jit.failures import append_messages
 from hal.kernels.jit.linker import ObjectCode, emit_object

@@ -6,7 +6,7 @@ from numba.core import cgutils, types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 
-from hal.kernels.functions import atomic_add
+from hal.kernels.definition import atomic_add
 
 
 def item_pointer(
