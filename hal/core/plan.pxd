@@ -74,8 +74,3 @@ cdef struct Plan:
 cdef class Planned:
     cdef Plan plan
     cdef int64_t step_count
-
-
-# `slots` lists the Slot of each index; distinct slots are taken not to overlap anything.
-# With `tiled`, as for the host, it forms chains. The plan points into `commands`.
-cdef Planned make_plan(const Command* commands, int64_t count, list slots, bint tiled)

@@ -13,7 +13,7 @@ from hal.core.command cimport (
 from hal.core.draft cimport kept_by
 from hal.core.footprint cimport footprint_of
 from hal.core.memory cimport hold, is_revocable, new_view, owner_of, size_of, to_dtype
-from hal.core.plan cimport make_plan
+from hal.core.planner cimport make_plan
 from hal.native.sync cimport scatter
 from hal.runtime.tuning cimport COMMAND_COST
 
