@@ -12,6 +12,7 @@ from hal.runtime.transfer cimport parallel_fill
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
 from hal.vulkan.engine cimport Engine, Streams, zero_blocks
+from hal.vulkan.exiting cimport enter_driver, leave_driver
 from hal.vulkan.gpu cimport Gpu
 from hal.vulkan.heap cimport (
     NO_KIND, SLOT_ALIGNMENT, Heap, Place, acquire, find_kind, hold, largest_block, link_of,
@@ -184,7 +185,9 @@ cdef class VulkanAllocator(Allocator):
         cdef VulkanBuffer buffer = VulkanBuffer.__new__(VulkanBuffer)
         cdef VkResult result
         with nogil:
-            result = take_block(&account.engine.streams, kind, size, request.zero, &buffer.block)
+            result = enter_driver() or take_block(&account.engine.streams, kind, size, request.zero,
+                                                  &buffer.block)
+            leave_driver()
         if result in (VK_ERROR_OUT_OF_DEVICE_MEMORY, VK_ERROR_OUT_OF_HOST_MEMORY):
             raise ResourceExhaustedError(f"{self.device!r} has no memory for {size} bytes")
         check(result, "allocate a buffer")
@@ -238,6 +241,9 @@ cdef int zero_mapping(VulkanBuffer buffer) except -1:
     cdef Context context
     memset(&context, 0, sizeof(context))
     context.pool = buffer.account.engine.streams.toolkit.host_pool
+    cdef VkResult result
     with nogil:
-        parallel_fill(&context, buffer.pointer, buffer.size, "\0", 1)
+        result = enter_driver() or parallel_fill(&context, buffer.pointer, buffer.size, "\0", 1)
+        leave_driver()
+    check(result, "zero a buffer")
     return 0 if buffer.block.chunk.flags & COHERENT else buffer.flush_range(0, buffer.size)

@@ -9,6 +9,7 @@ from hal.runtime.lock cimport lock, unlock
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
 from hal.vulkan.encoder cimport Toolkit, encode_fill
+from hal.vulkan.exiting cimport enter_driver, leave_driver
 from hal.vulkan.gpu cimport LogicalDevice
 from hal.vulkan.heap cimport NO_KIND, HeapOwner, Place, find_kind, link_of, trim
 from hal.vulkan.pipeline cimport Pipeline, PipelineOwner
@@ -57,12 +58,14 @@ cdef class Engine:
         if loader.is_forked:
             return
         with nogil:
-            while True:
-                stream = pop_idle(&self.streams)
-                if stream == NULL:
-                    break
-                destroy_stream(stream)
-            trim(&self.heap.heap)
+            if enter_driver() == VK_SUCCESS:
+                while True:
+                    stream = pop_idle(&self.streams)
+                    if stream == NULL:
+                        break
+                    destroy_stream(stream)
+                trim(&self.heap.heap)
+            leave_driver()
 
 
 cdef const Pipeline* built_in(Engine engine, int index) except NULL:
@@ -102,15 +105,15 @@ cdef void return_stream(Streams* streams, Stream* stream) noexcept nogil:
 
 
 cdef void execute(void* streams, Run* run) noexcept nogil:
-    cdef Stream* stream
-    cdef VkResult result = take_stream(<Streams*>streams, &stream)
-    cdef int64_t index
+    cdef Stream* stream = NULL
+    cdef VkResult result = enter_driver() or take_stream(<Streams*>streams, &stream)
     if result == VK_SUCCESS:
         stream.run = run
         process(stream)
         return_stream(<Streams*>streams, stream)
-        return
-    for index in range(min(run.pass_count, run.total)):
+    leave_driver()
+    cdef int64_t index
+    for index in range(min(run.pass_count, run.total) if result else 0):
         if run.passes[index].count:
             fail_run(run, run.passes + index, 0, result)
             return

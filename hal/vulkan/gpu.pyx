@@ -4,6 +4,7 @@ from libc.stdint cimport INT64_MAX, UINT32_MAX, uint32_t, uint64_t
 
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
+from hal.vulkan.exiting cimport enter_driver, leave_driver, precede_exit_handlers
 from hal.vulkan.loader cimport Adapter, check, require_unforked
 
 # The SPIR-V extensions that Vulkan 1.2 takes and that mean something to a compute shader.
@@ -174,7 +175,11 @@ cdef int create(Gpu* gpu, Adapter adapter, const Features* features, list extens
     cdef VkDevice handle = NULL
     cdef VkResult result
     with nogil:
-        result = loader.instance.vkCreateDevice(adapter.handle, &info, NULL, &handle)
+        result = (enter_driver()
+                  or loader.instance.vkCreateDevice(adapter.handle, &info, NULL, &handle))
+        if result == VK_SUCCESS:
+            precede_exit_handlers()
+        leave_driver()
     check(result, "open the device")
     gpu.handle = handle
     find_device_functions(&gpu.vk, <Finder>loader.find_device_function, handle)

@@ -12,6 +12,7 @@ from hal.native.sync cimport (
 from hal.runtime.lock cimport Lock, lock, unlock
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
+from hal.vulkan.exiting cimport enter_driver, leave_driver
 from hal.vulkan.gpu cimport Gpu, LogicalDevice
 from hal.vulkan.loader cimport check
 from hal.vulkan.tuning cimport IDLE_SECONDS, LARGEST_SHARED_CHUNK, MOST_IDLE_BYTES, SMALLEST_CHUNK
@@ -66,7 +67,9 @@ cdef class HeapOwner:
         if self.heap.classes != NULL and not loader.is_forked:
             with nogil:
                 delist_heap(&self.heap)
-                trim(&self.heap)  # each block's holder also holds this object, so all are idle
+                if enter_driver() == VK_SUCCESS:
+                    trim(&self.heap)  # each block's holder also holds this object, so all are idle
+                leave_driver()
             free(self.heap.classes)
             free(self.heap.chunks.items)
 

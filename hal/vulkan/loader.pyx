@@ -7,6 +7,7 @@ from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlopen, dlsym
 
 from hal.native.sync cimport pthread_atfork
 from hal.vulkan.api cimport *
+from hal.vulkan.exiting cimport precede_exit_handlers
 
 import os
 import threading
@@ -86,7 +87,10 @@ cdef tuple search():
         return (), f"the Vulkan loader found no Vulkan 1.2 driver (VkResult {result}): {INSTALL}"
     find_device_function = find(handle, "vkGetDeviceProcAddr")
     instance_handle = handle
-    return list_adapters()
+    found = list_adapters()
+    if found[0]:
+        precede_exit_handlers()
+    return found
 
 
 def list_adapters():

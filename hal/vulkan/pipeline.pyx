@@ -5,6 +5,7 @@ from libc.stdint cimport uint32_t, uintptr_t
 from hal.core.executable cimport MOST_BINDINGS
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
+from hal.vulkan.exiting cimport enter_driver, leave_driver
 from hal.vulkan.gpu cimport Gpu, LogicalDevice
 from hal.vulkan.loader cimport check, require_unforked
 
@@ -84,7 +85,9 @@ cdef class PipelineOwner:
         source.codeSize, source.pCode = len(code), <const uint32_t*><char*>code
         cdef VkResult result
         with nogil:
-            result = build(gpu, cache.handle, &source, &info, &self.pipeline.handle)
+            result = enter_driver() or build(gpu, cache.handle, &source, &info,
+                                             &self.pipeline.handle)
+            leave_driver()
         check(result, "compile a pipeline")
 
     def __dealloc__(self):

@@ -24,6 +24,7 @@ from hal.vulkan.api cimport VK_SUCCESS, VkResult
 from hal.vulkan.dispatch cimport require_valid_dispatch
 from hal.vulkan.encoder cimport Encoder, destroy_encoder, end_commands
 from hal.vulkan.engine cimport Engine
+from hal.vulkan.exiting cimport enter_driver, leave_driver
 from hal.vulkan.heap cimport Heap, Place, locate, offset_of
 from hal.vulkan.loader cimport check
 from hal.vulkan.processor cimport Cue, Script, perform
@@ -110,7 +111,8 @@ cdef Recording record(Engine engine, Program program, const Pass* current):
     stream.toolkit, stream.encoder = recording.encoder.toolkit, &recording.encoder
     cdef VkResult result
     with nogil:
-        result = write_script(&stream, &recording.script, current, &planned.plan)
+        result = enter_driver() or write_script(&stream, &recording.script, current, &planned.plan)
+        leave_driver()
     check(result, "record a command buffer")
     return recording
 

@@ -15,6 +15,7 @@ from hal.vulkan.api cimport *
 from hal.vulkan.encoder cimport (
     Toolkit, destroy_encoder, embed, encode_barrier, end_commands, reset_encoder,
 )
+from hal.vulkan.exiting cimport is_exit_waiting
 from hal.vulkan.gpu cimport Gpu
 from hal.vulkan.heap cimport Place, acquire, device_address_of, hold, link_of
 from hal.vulkan.tuning cimport (
@@ -123,7 +124,7 @@ cdef VkResult close_commands(Frame* frame) noexcept nogil:
 
 cdef VkResult send(Stream* stream, Frame* frame) noexcept nogil:
     cdef Gpu* gpu = stream.toolkit.gpu
-    if load_relaxed(&gpu.is_lost):
+    if load_relaxed(&gpu.is_lost) or is_exit_waiting():
         return VK_ERROR_DEVICE_LOST
     make_moves(&stream.staging, &frame.uploads)
     cdef uint64_t value = stream.submitted + 1

@@ -42,6 +42,8 @@ cdef enum:
     MOST_BATCHED = 1024
     # How long a run polls the device before it sleeps. Waking costs tens of microseconds.
     DEVICE_SPIN_NANOSECONDS = 500_000
+    # How long the exit waits for daemon threads to leave the driver, before it skips its handlers.
+    EXIT_NANOSECONDS = 2_000_000_000
     # Recordings kept for one command buffer, each for its own bindings.
     MOST_RECORDINGS = 64
     # Runs in progress at once. They mostly sleep, and each may hold FRAME_COUNT pieces of staging.

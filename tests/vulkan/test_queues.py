@@ -2,6 +2,7 @@
 
 import asyncio
 import runpy
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,51 @@ def test_exit_finishes_what_can_run_and_cancels_the_rest(gpu, run_script, tmp_pa
         busy.wait()
     """)
     assert (tmp_path / "out").read_bytes() == bytes([100]) * (1 << 20)
+
+
+@pytest.fixture(scope="module")
+def exit_probe(need, tmp_path_factory):
+    """A library whose exit handler, like a driver's, says whether a byte is still changing."""
+    library = tmp_path_factory.mktemp("probe") / "probe.so"
+    source = b"""
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        volatile char byte;
+        static void look(void) {
+            byte = 0;
+            usleep(100000);
+            puts(byte ? "in use" : "at rest");
+        }
+        void watch(void) { atexit(look); }
+    """
+    subprocess.run(
+        [need("cc"), "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, check=True
+    )
+    return library
+
+
+def test_exit_handlers_run_once_and_only_after_daemon_threads_stop(gpu, run_script, exit_probe):
+    source = """
+        import ctypes, os, sys, threading, time
+        import hal
+
+        probe = ctypes.CDLL(sys.argv[1])
+        probe.watch()
+        byte = (ctypes.c_uint8 * 1).in_dll(probe, "byte")
+        device = hal.device("vulkan")
+        buffer = device.allocator.allocate(1)
+        with device.command_buffer() as cb:
+            cb.fill(buffer, 1)
+            cb.copy(byte, buffer)
+        if os.fork() == 0:
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        threading.Thread(target=lambda: cb.run(repeat=1 << 50), daemon=True).start()
+        while not byte[0]:
+            time.sleep(0.001)
+    """
+    assert run_script(source, exit_probe).stdout == "at rest\n"
 
 
 def test_ctrl_c_stops_a_run_and_a_wait_but_not_queued_work(gpu, run_script):
