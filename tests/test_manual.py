@@ -14,7 +14,18 @@ import hal
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OPTIONAL = {"cffi", "dask", "distributed", "iree", "ml_dtypes", "mpi4py", "numba", "scipy", "torch"}
+OPTIONAL = {
+    "cffi",
+    "dask",
+    "distributed",
+    "iree",
+    "llvmlite",
+    "ml_dtypes",
+    "mpi4py",
+    "numba",
+    "scipy",
+    "torch",
+}
 
 
 def run_or_skip(run_script, source):

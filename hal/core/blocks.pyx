@@ -70,7 +70,8 @@ cdef tuple to_integers(object index, const char* name):
     """Return a list of indices as a tuple of exact ints, and None for anything else."""
     if cnp.PyArray_CheckExact(index) or not isinstance(index, (list, tuple, range)):
         return None
-    cdef tuple listed = tuple(index)
+    # Unlike tuple(), list() asks for the length first, and so refuses a huge range at once.
+    cdef tuple listed = tuple(list(index) if isinstance(index, range) else index)
     for item in listed:
         if not PyLong_CheckExact(item):
             break
