@@ -227,3 +227,15 @@ def test_a_small_apply_with_interleaved_outputs_stays_in_its_place():
         commands.apply(np.add, large, 1, out=large)
     commands.run()
     assert halves.tolist() == [[3, 3, 3, 1, 1, 1]] * 4
+
+
+def test_the_temporaries_of_a_chain_take_no_memory():
+    allocator = hal.device().allocator
+    x = np.ones(1 << 20)
+    with hal.device().command_buffer() as commands:
+        doubled = commands.apply(np.add, x, x)
+        commands.apply(np.subtract, commands.apply(np.square, doubled), doubled, out=x)
+    allocator.trim()
+    commands.run()
+    assert (x == 2).all()
+    assert allocator.statistics.pooled_bytes < x.nbytes // 8  # a block would now lie in the pool

@@ -359,3 +359,30 @@ def test_numba_helpers_check_their_indices(signature):
     with pytest.raises(IndexError):
         hal.dispatch(mark, 4, guarded[:4], 2)
     assert guarded.tolist() == [0, 0, 1, 1, 0, 0, 0, 0]
+
+
+def test_functions_run_on_the_workers_of_a_dask_cluster(run_script):
+    pytest.importorskip("distributed")
+    source = """
+        import numpy as np, hal
+        from distributed import Client, LocalCluster
+
+        @hal.elementwise
+        def square(x):
+            return x * x
+
+        @hal.kernel
+        def total(i, sums: hal.InOut, x: hal.In):
+            hal.atomic_add(sums, 0, square(x[i]))
+
+        def reduce(kernel, x):
+            hal.dispatch(kernel, len(x), sums := np.zeros(1, int), x)
+            return sums[0]
+
+        if __name__ == "__main__":
+            local = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0")
+            with LocalCluster(n_workers=1, **local) as cluster, Client(cluster) as client:
+                squares = client.submit(hal.apply, square, np.arange(3))
+                assert client.submit(reduce, total, squares).result() == 17
+    """
+    run_script(source, timeout=110)

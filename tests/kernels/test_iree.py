@@ -66,7 +66,14 @@ def test_layout_and_specialization_must_match(code):
         load(code, specialization={0: 1})
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def stand_in(folder, source):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "stand_in.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder / "stand_in.so"
+
+
 @pytest.mark.parametrize(
     ("version", "sanitizer", "imports", "message"),
     [(7, 0, 0, "version 7"), (6, 1, 0, "sanitizer"), (6, 0, 2, "'needed'"), (6, 0, 1, "no entry")],
@@ -81,7 +88,25 @@ def test_libraries_that_cannot_run_are_refused(tmp_path, version, sanitizer, imp
         void *iree_hal_executable_library_query(int version, void *environment) {{
             return version == {version} ? &library : 0;
         }}"""
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "stand_in.so"]
-    subprocess.run(command, input=source, text=True, check=True)
     with pytest.raises(hal.InvalidArgumentError, match=message):
-        load(tmp_path / "stand_in.so")
+        load(stand_in(tmp_path, source))
+
+
+def test_executable_constants_and_scratch_memory(tmp_path):
+    source = """
+        static int run(int **environment, void **dispatch, int *workgroup) {
+            int *out = *(int **)dispatch[4], *scratch = ((int **)workgroup)[2];
+            scratch[2047] = environment[0][1];
+            out[0] = scratch[2047], out[1] = workgroup[6];
+            return 0;
+        }
+        struct { int version; char *name; int features, sanitizer; } header = {6, ""};
+        struct { long flags; short pages; char constants, bindings, rest[52]; }
+            attributes = {0, 2, 0, 1};
+        void *functions[] = {run};
+        void *library[16] = {&header, [3] = (void *)1, functions, &attributes, [13] = (void *)2};
+        void *iree_hal_executable_library_query(int version, void *environment) { return library; }
+    """
+    out = np.zeros(2, np.int32)
+    hal.dispatch(load(stand_in(tmp_path, source), specialization={0: 1.5, 1: -7})[0], 1, out)
+    assert out.tolist() == [-7, 8192]
