@@ -5,7 +5,9 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
 from hal.core.backend cimport accept, require_operands_on
 from hal.core.bits cimport ANY_USAGE, FOR_CONSTANT, FOR_DISPATCH, FOR_TRANSFER, WRITE
-from hal.core.command cimport Region, slot_address
+from hal.core.command cimport (
+    IN_SLOT, list_accesses, MOST_REGIONS, Region, slot_address, slot_index,
+)
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.footprint cimport conflict_among, Footprint
 from hal.core.foreign cimport storable_value
@@ -114,6 +116,7 @@ cdef Bound bind(Backend device, Program program, dict bindings):
     cdef Footprint fixed = program.footprint()
     cdef Slot slot
     cdef dict strided = {}
+    cdef bint tangled = False
     cdef int64_t index
     for slot in program.named_slots.values():
         value = bindings.get(slot.name, Bound)
@@ -121,23 +124,16 @@ cdef Bound bind(Backend device, Program program, dict bindings):
             raise InvalidArgumentError(f"slot {slot.name!r} has no binding")
         if not bind_slot(bound, device, slot, value):
             strided[slot] = bound.kept[-2]
-            if fixed.conflicts_with(&bound.accesses[bound.access_count - 1]):
-                refuse_strided_overlap(slot, "a recorded operand")
+            tangled |= fixed.conflicts_with(&bound.accesses[bound.access_count - 1])
     if strided or conflict_among(bound.accesses, bound.access_count):
-        return relocate(device, bound, strided)
+        return relocate(device, bound, strided, tangled)
     for index in range(bound.access_count):
         if fixed.conflicts_with(&bound.accesses[index]):
-            return relocate(device, bound, strided)
+            return relocate(device, bound, strided, False)
     return bound
 
 
 # The slower path: a program of its own, planned on the real addresses.
-
-cdef int refuse_strided_overlap(Slot slot, str other) except -1:
-    raise InvalidArgumentError(
-        f"the binding of slot {slot.name!r} is not C-contiguous and overlaps {other}, with one of "
-        "them written: bind a contiguous array, and slice the slot instead")
-
 
 cdef object layout_of(object described):
     if isinstance(described, Memory):
@@ -157,38 +153,72 @@ cdef int record_copy(Backend device, Program program, dst, src) except -1:
         close_draft(&draft)
 
 
-cdef list stage_strided(Backend device, Bound bound, Program staged, dict strided):
-    """Gather each strided binding into a temporary, and return the copies that undo that."""
+cdef bint stage_strided(Bound bound, Program staged, dict strided, dict stand_ins) except -1:
+    """Put a temporary in place of each strided binding, and return whether one meets another.
+
+    `stand_ins` gets the binding and its temporary, by the slot's index.
+    """
     cdef Slot slot, other
     cdef BufferView temporary
-    cdef dict temporaries = {}
-    cdef dict returns = {}
+    cdef bint tangled = False
+    cdef dict pairs = {}
     cdef dict layouts = {slot: layout_of(described) for slot, described
                          in zip(bound.program.named_slots.values(), bound.kept[::2])}
     cdef dict keys = {slot: (<uint64_t>cnp.PyArray_DATA(layout), layout.dtype, layout.shape,
                              layout.strides) for slot, layout in layouts.items()}
     for slot, described in strided.items():
         for other in layouts:
-            if (keys[other] != keys[slot] and other.access_bits
-                    and (other.access_bits | slot.access_bits) & WRITE
-                    and share_bytes(layouts[slot], layouts[other])):
-                refuse_strided_overlap(slot, f"that of slot {other.name!r}")
-        if keys[slot] not in temporaries:
-            temporaries[keys[slot]] = staged.add_slot(None, described.shape, slot.dtype)
-            record_copy(device, staged, temporaries[keys[slot]], described)
-        temporary = temporaries[keys[slot]]
+            tangled = tangled or (keys[other] != keys[slot] and other.access_bits != 0
+                                  and (other.access_bits | slot.access_bits) & WRITE != 0
+                                  and share_bytes(layouts[slot], layouts[other]))
+        if keys[slot] not in pairs:
+            pairs[keys[slot]] = described, staged.add_slot(None, described.shape, slot.dtype)
+        stand_ins[slot.index] = pairs[keys[slot]]
+        temporary = pairs[keys[slot]][1]
         bound.addresses[slot.index] = slot_address((<Slot>temporary.source).index)
-        if slot.access_bits & WRITE:
-            returns[keys[slot]] = (described, temporary)
-    return list(returns.values())
+    return tangled
 
 
-cdef Bound relocate(Backend device, Bound bound, dict strided):
+cdef int extend_staged(Backend device, Program staged, Bound bound, dict stand_ins, int64_t first,
+                       int64_t end, bint tangled) except -1:
+    """Gather the strided bindings of some commands before them, and scatter the written after."""
+    cdef Access accesses[MOST_REGIONS]
+    cdef dict touched = {}, written = {}
+    cdef int64_t index
+    cdef int access, outputs = 0
+    for index in range(first, end):
+        for access in range(list_accesses(bound.program.commands + index, accesses)):
+            outputs += tangled and accesses[access].writes
+            if accesses[access].start & IN_SLOT and slot_index(accesses[access].start) in stand_ins:
+                described, temporary = stand_ins[slot_index(accesses[access].start)]
+                touched[temporary] = described
+                if accesses[access].writes:
+                    written[temporary] = described
+    if written and outputs > 1:  # scattering one might undo the other
+        raise InvalidArgumentError(
+            f"command {first} has several outputs, and one is bound to a strided array while "
+            "strided bindings overlap other operands: bind a contiguous array, and slice the slot")
+    for temporary, described in touched.items():
+        record_copy(device, staged, temporary, described)
+    staged.extend(bound.program, first, end, bound.addresses)
+    for temporary, described in written.items():
+        record_copy(device, staged, described, temporary)
+    return 0
+
+
+cdef Bound relocate(Backend device, Bound bound, dict strided, bint tangled):
+    """`tangled` says that a strided binding meets another operand: no copy of it stays current."""
     cdef Program program = Program.__new__(Program)
-    cdef list returns = stage_strided(device, bound, program, strided) if strided else []
-    program.extend(bound.program, bound.addresses)
-    for dst, src in returns:
-        record_copy(device, program, dst, src)
+    cdef int64_t index, count = bound.program.count
+    cdef dict stand_ins = {}
+    program.inherit(bound.program, bound.addresses)
+    if not strided:
+        program.extend(bound.program, 0, count, bound.addresses)
+    elif stage_strided(bound, program, strided, stand_ins) or tangled:
+        for index in range(count):
+            extend_staged(device, program, bound, stand_ins, index, index + 1, True)
+    else:
+        extend_staged(device, program, bound, stand_ins, 0, count, False)
     program.seal(device.is_host)
     cdef Bound relocated = new_bound(program)
     relocated.kept = bound.kept

@@ -260,7 +260,8 @@ cdef class CommandBuffer:
             for slot in source.named_slots.values():
                 merged = target.add_slot(slot.name, slot.shape, slot.dtype).source
                 addresses[slot.index] = slot_address((<Slot>merged).index)
-            target.extend(source, addresses)
+            target.inherit(source, addresses)
+            target.extend(source, 0, source.count, addresses)
         finally:
             PyMem_Free(addresses)
 

@@ -45,9 +45,11 @@ cdef class Program:
     cdef int keep_alive(self, object operand) except -1
     cdef void* copy_detail(self, const Command* command) except NULL
     cdef int append(self, const Command* command) except -1
-    # Appends the commands of `source`, with its slot k at addresses[k]. The entries of its
-    # temporaries are set here, to new ones.
-    cdef int extend(self, Program source, uint64_t* addresses) except -1
+    # Keeps `source` alive, and stores a new temporary at addresses[k] if its slot k is one.
+    cdef int inherit(self, Program source, uint64_t* addresses) except -1
+    # After that, appends its commands [first, end), with its slot k at addresses[k].
+    cdef int extend(self, Program source, int64_t first, int64_t end,
+                    const uint64_t* addresses) except -1
     # Adds a slot, or with a name of None a temporary.
     cdef BufferView add_slot(self, object name, tuple shape, object dtype)
     cdef int seal(self, bint for_host) except -1

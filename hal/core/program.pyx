@@ -100,11 +100,7 @@ cdef class Program:
         self.has_kernels |= not is_transfer(command)
         return 0
 
-    cdef int extend(self, Program source, uint64_t* addresses) except -1:
-        cdef Command* command
-        cdef Region* region
-        cdef int64_t index
-        cdef int operand
+    cdef int inherit(self, Program source, uint64_t* addresses) except -1:
         cdef Slot slot, own
         for slot in source.slots:
             if slot.name is None:
@@ -114,7 +110,16 @@ cdef class Program:
             self.keep_alive(source)
             for revocable in source.revocables:
                 self.keep_alive(revocable)
-            for index in range(source.count):
+        return 0
+
+    cdef int extend(self, Program source, int64_t first, int64_t end,
+                    const uint64_t* addresses) except -1:
+        cdef Command* command
+        cdef Region* region
+        cdef int64_t index
+        cdef int operand
+        with cython.critical_section(self):
+            for index in range(first, end):
                 self.append(source.commands + index)
                 command = self.commands + self.count - 1
                 if command.kind >= STRIDED:

@@ -116,3 +116,21 @@ def test_replay_refuses_slots_that_disagree(device, shift):
         with pytest.raises(hal.InvalidArgumentError):
             shift.replay(cb)
     assert len(cb) == 0
+
+
+def test_strided_bindings_may_meet_other_operands(device, typed):
+    expected = np.arange(16, dtype=np.int32)
+    memory = typed(expected)
+
+    def program(copy, evens, shifted, fixed):
+        copy(evens[1:], shifted[:-1])
+        copy(fixed[:4], evens[4:])
+        copy(shifted[2:6], fixed[:4])
+        copy(evens[:2], shifted[2:4])
+
+    with device.command_buffer() as cb:
+        program(cb.copy, cb.slot("a", 8, np.int32), cb.slot("b", 8, np.int32), memory)
+    for keys in np.s_[::2, 3:11], np.s_[::2, ::-2], np.s_[14::-2, ::2]:
+        cb.run({"a": memory[keys[0]], "b": memory[keys[1]]})
+        program(lambda dst, src: np.copyto(dst, src.copy()), *(expected[k] for k in keys), expected)
+        assert values(memory[:8]) + values(memory[8:]) == expected.tolist()

@@ -239,3 +239,14 @@ def test_the_temporaries_of_a_chain_take_no_memory():
     commands.run()
     assert (x == 2).all()
     assert allocator.statistics.pooled_bytes < x.nbytes // 8  # a block would now lie in the pool
+
+
+def test_several_outputs_are_refused_among_strided_bindings_that_overlap():
+    memory = np.zeros(8, int)
+    with hal.device().command_buffer() as commands:
+        commands.apply(
+            np.divmod, 7, np.full(2, 2), out=(commands.slot("a", 4, int)[:2], memory[4:6])
+        )
+    with pytest.raises(hal.InvalidArgumentError, match="several outputs"):
+        commands.run({"a": memory[::2]})
+    assert not memory.any()
