@@ -7,7 +7,7 @@ from hal.core.statistics import AllocatorStatistics
 from hal.vulkan.engine import Engine
 
 @final
-class Stock:
+class Account:
     def __new__(cls, engine: Engine) -> Self: ...
 
 @final
