@@ -1,4 +1,4 @@
-from typing import final
+from typing import Never, final
 
 FORKED: str
 INSTALL: str
@@ -6,6 +6,7 @@ PREFERENCE: list[int]
 
 @final
 class Adapter:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def description(self) -> str: ...
 
