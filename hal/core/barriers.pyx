@@ -39,7 +39,8 @@ cdef int draft_barrier(Draft* draft, object source_stage, object target_stage,
                             "(source_scope, target_scope, buffer[, offset[, length]])")
         buffer, offset, length = rest + (0, None)[len(rest) - 1:]
         describe(draft, &operand, buffer, "buffer", 0, ANY_USAGE)
-        resolve_length(operand.size, to_size(offset, "offset"), to_length(length, "length"), "offset")
+        resolve_length(operand.size, to_size(offset, "offset"), to_length(length, "length"),
+                       "offset")
     draft.command.kind = BARRIER
     draft.command.length = 0
     return 0

@@ -63,14 +63,16 @@ cdef int check_binding(Slot slot, object value, const Operand* operand, bytes na
     if isinstance(source, Memory):
         for usage in (FOR_TRANSFER, FOR_DISPATCH, FOR_CONSTANT):
             if slot.usage_bits & usage:
-                check_memory(source, name, 0, usage | (FOR_DISPATCH if usage == FOR_CONSTANT else 0))
+                check_memory(source, name, 0,
+                             usage | (FOR_DISPATCH if usage == FOR_CONSTANT else 0))
     if operand.layout == NULL:
         if operand.size != slot.size:
             raise InvalidArgumentError(
                 f"slot {slot.name!r} has {slot.size} bytes, but its binding has {operand.size}")
         return 0
     layout = <cnp.ndarray>operand.layout
-    if layout.descr is not slot.dtype and layout.descr != slot.dtype or not fits(layout, slot.shape):
+    if (layout.descr is not slot.dtype and layout.descr != slot.dtype
+            or not fits(layout, slot.shape)):
         raise InvalidArgumentError(
             f"slot {slot.name!r} is {slot.dtype} of shape {slot.shape}, but its binding is "
             f"{layout.descr} of shape {(<object>layout).shape}")
@@ -106,7 +108,7 @@ cdef bint bind_slot(Bound bound, Backend device, Slot slot, object value) except
     if slot.access_bits and operand.size:
         cover(&region, &operand, slot.access_bits)
         bound.accesses[bound.access_count] = Access(
-            region.address + region.low, region.address + region.high, slot.access_bits & WRITE != 0)
+            region.address + region.low, region.address + region.high, region.access & WRITE != 0)
         bound.access_count += 1
     return operand.contiguous or not slot.access_bits
 

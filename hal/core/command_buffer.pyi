@@ -78,7 +78,7 @@ class CommandBuffer:
         axis: SupportsIndex = 0,
         skip: SupportsIndex | None = None,
     ) -> None:
-        """Record `hal.copy_blocks`. A list of indices is captured now; an array is read each run."""
+        """Record `hal.copy_blocks`. An index list is captured now; an array is read each run."""
     def dispatch(
         self,
         kernel: Kernel,

@@ -126,7 +126,7 @@ cdef class CommandBuffer:
 
     def copy_blocks(self, dst, src, dst_index=None, src_index=None, block_size=None, axis=0,
                     skip=None):
-        """Record `hal.copy_blocks`. A list of indices is captured now; an array is read each run."""
+        """Record `hal.copy_blocks`. An index list is captured now; an array is read each run."""
         cdef Program program = recording(self)
         cdef Draft draft
         open_draft(&draft)
@@ -235,7 +235,9 @@ cdef class CommandBuffer:
             wait_for_conflicts(footprint.accesses, footprint.count)
         batch.open(&run)
         execute_here(self.device, &run, batch.cost)
-        error = execution_error(describe_fault(&run), take_fault(&run)) if has_failed(&run) else None
+        error = None
+        if has_failed(&run):
+            error = execution_error(describe_fault(&run), take_fault(&run))
         deliver_remarks(&run)
         if error is not None:
             raise error

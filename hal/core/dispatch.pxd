@@ -73,7 +73,7 @@ cdef inline int64_t known_cost(const Dispatch* dispatch) noexcept nogil:
     cdef int64_t picoseconds = load_relaxed(&dispatch.entry.meter.picoseconds)
     if not (dispatch.plain and dispatch.entry.bounded and picoseconds):
         return INT64_MAX
-    return <int64_t>min(<double>picoseconds * dispatch.items * (BYTES_PER_NANOSECOND / 1000.0), 1e18)
+    return <int64_t>min(<double>picoseconds * dispatch.items * (BYTES_PER_NANOSECOND / 1e3), 1e18)
 
 
 cdef inline bint count_items(const Grid* grid, int64_t* items) noexcept nogil:

@@ -35,7 +35,7 @@ cdef extern from "numpy/arrayobject.h":
     int64_t itemsize_of "hal_itemsize_of"(const Operand*)
     cnp.PyArray_Descr* descr_of "hal_descr_of"(const Operand*)
 
-cdef PyTypeObject* host_buffer_type  # the host back end sets it, so that `describe` knows it at once
+cdef PyTypeObject* host_buffer_type  # the host back end sets it, for `describe` to know it at once
 
 cdef int describe_other(Draft* draft, Operand* operand, object value, const char* name,
                         int access, int usage) except -1
