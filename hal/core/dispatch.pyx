@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memset
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
@@ -16,7 +16,8 @@ from hal.core.executable cimport (
 )
 from hal.core.memory cimport BufferView, new_layout
 from hal.core.operand cimport (
-    Operand, cover, descr_of, describe, require_distinct_items, share_bytes,
+    Operand, cover, descr_of, describe, extents_of, ndim_of as layout_ndim, require_distinct_items,
+    share_bytes, steps_of,
 )
 from hal.native.kernel cimport Grid
 from hal.native.sync cimport load_acquire, store_relaxed, store_release
@@ -110,7 +111,7 @@ cdef inline cnp.dtype dtype_of(const Operand* operand, PyObject* declared):
 
 
 cdef inline int ndim_of(const Operand* operand) noexcept:
-    return 1 if operand.layout == NULL else cnp.PyArray_NDIM(<cnp.ndarray>operand.layout)
+    return 1 if operand.layout == NULL else layout_ndim(operand)
 
 
 cdef int describe_arguments(Draft* draft, Given* given, Kernel kernel, tuple arguments) except -1:
@@ -312,9 +313,9 @@ cdef int64_t write_bindings(Operation* operation, const Given* given, Kernel ker
             geometry[at + 1] = operand.size // region.itemsize
             geometry[at + 2] = region.itemsize
         else:
-            memcpy(geometry + at + 1, cnp.PyArray_DIMS(<cnp.ndarray>operand.layout), 8 * ndim)
-            memcpy(geometry + at + 1 + ndim, cnp.PyArray_STRIDES(<cnp.ndarray>operand.layout),
-                   8 * ndim)
+            for axis in range(ndim):
+                geometry[at + 1 + axis] = extents_of(operand)[axis]
+                geometry[at + 1 + ndim + axis] = steps_of(operand)[axis]
         need = needs_of(dispatch) + binding
         need.alignment = parameter.alignment
         need.gather = False
