@@ -7,7 +7,7 @@ alone to have it start two ranks on this machine. Needs `pip install mpi4py mpic
 import os
 import subprocess
 import sys
-import sysconfig
+from importlib.metadata import files
 
 import mpi4py
 import numpy as np
@@ -55,7 +55,7 @@ def run_rank() -> None:
 
 def start_ranks() -> None:
     # This launcher only forks, and these transports only share memory: nothing uses the network.
-    launcher = os.path.join(sysconfig.get_path("scripts"), "mpiexec.gforker")
+    launcher = next(file.locate() for file in files("mpich") if file.name == "mpiexec.gforker")
     local = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm", "HAL_NUM_THREADS": "1"}
     # Under `-m mpi4py` a rank that raises ends the other, which would otherwise wait for ever.
     command = [launcher, "-n", "2", sys.executable, "-m", mpi4py.__name__, __file__]

@@ -22,6 +22,7 @@ OPTIONAL = {
     "llvmlite",
     "ml_dtypes",
     "mpi4py",
+    "mpich",
     "numba",
     "scipy",
     "torch",
@@ -31,7 +32,9 @@ OPTIONAL = {
 def run_or_skip(run_script, source):
     """Fail unless the source runs, or stops at an optional package that is not installed."""
     finished = run_script(source, returncode=None, timeout=110)
-    named = set(re.findall(r"No module named '(\w+)", finished.stderr)) & OPTIONAL
+    named = (
+        set(re.findall(r"(?:No module named '|was found for )(\w+)", finished.stderr)) & OPTIONAL
+    )
     if finished.returncode and (absent := [name for name in named if not find_spec(name)]):
         pytest.skip(f"needs {absent}")
     assert finished.returncode == 0, finished.stdout + finished.stderr

@@ -130,8 +130,16 @@ compare(
     lambda count: stacking(count, (16,), has_out=False),
     {
         "hal": "hal.stack(src)",
-        "hal on torch tensors": "hal.stack(src)",
         "numpy": "np.array(src)",  # several times faster than np.stack
+        "torch": "torch.stack(src)",
+    },
+)
+compare(
+    Row("Stack {count:,} tensors of 16 floats", 1, ("numpy",), cases=[{"count": 100}]),
+    lambda count: stacking(count, (16,), has_out=False),
+    {
+        "hal on torch tensors": "hal.stack(src)",
+        "numpy on torch tensors": "np.stack(src)",
         "torch": "torch.stack(src)",
     },
 )

@@ -16,7 +16,9 @@ import hal
 one = Row("Queue one 64 B copy and wait", target=2)
 many = Row("Queue 1,000 copies of 256 B, then synchronize", target=8)
 held = Row("One of 1,000 copies of 256 B that wait behind an event", per=Scatter.COUNT)
-pending = Row("Submit one of {count:,} pending copies", cases=[{"count": 1000}, {"count": 100_000}])
+pending = Row(
+    "Submit one of {count:,} pending copies", cases=[{"count": 10**power} for power in (3, 4, 5)]
+)
 ping_pong = Row("One turn of a semaphore ping-pong between two queues", per=200)
 awaiting = Row("`await` a copy of 256 KiB")
 overlap = Row("Copy 256 MiB beside 15 ms of pure Python")
@@ -81,7 +83,7 @@ def hal_pending(mode, count):
     queue, dst, src = device.queue(mode), blank(2 * count), noise(2 * count)
     target, source = map(device.allocator.wrap, (dst, src))
     times = []
-    for _ in range(max(3, 100_000 // count)):
+    for _ in range(max(7, 100_000 // count)):
         gate = device.user_event()
         queue.barrier(gate)
         start = time.perf_counter()
