@@ -5,7 +5,7 @@ from hal.core cimport waiting
 from hal.core.agenda cimport Agenda, empty_agenda
 from hal.core.blame cimport fail_because, share_failure
 from hal.core.graph cimport FINISHED, listeners_in_transit, lock_of, Node
-from hal.core.guard cimport wait_until_run
+from hal.core.guard cimport is_work_pending, wait_until_run
 from hal.core.ledger cimport Handle, Ledger, ledgers
 from hal.core.outlook cimport blocked_calls, Outlook, outlook_of_running
 from hal.core.reports cimport leave_telling_to_parent, tell_all_untold, tell_if_untold
@@ -34,6 +34,10 @@ cdef int require_outside_calls_of(list closed_ledgers) except -1:
         if caller is not None and (<Ledger>ledger).line.serial == caller[0]:
             raise FailedPreconditionError("a queued call cannot close its own queue or device")
     return 0
+
+
+cdef list everything():
+    return list(ledgers.values())
 
 
 cdef list work_of(list handles, list owners):
@@ -69,8 +73,12 @@ cdef int drain(list closed_ledgers, const char* why) except -1:
     while has_work(closed_ledgers) and (finish_what_can_run(closed_ledgers)
                                         or cancel_the_rest(closed_ledgers, why)):
         pass
+    return wind_up(closed_ledgers)
+
+
+cdef int wind_up(list owners) except -1:
     retire_all()
-    for ledger in closed_ledgers:
+    for ledger in owners:
         for failure in (<Ledger>ledger).failures():
             tell_if_untold((<Handle>failure).node.root)
     return 0
@@ -82,19 +90,19 @@ cdef bint has_python_to_run() noexcept:
 
 @atexit.register
 def finish_at_exit():
-    waiting.exiting = True  # first, so that no queue gets work unseen
-    cdef list everything = list(ledgers.values())
     cdef long long patience = 0
     cdef double pause = 0
+    waiting.exiting = True
     try:
-        while has_work(everything) or has_python_to_run():
-            if finish_what_can_run(everything) or not has_python_to_run() and cancel_the_rest(
-                    everything, "the process exited first"):
+        # The count sees work that passes between queues, and their locks see out what is settling.
+        while is_work_pending() or has_work(everything()) or has_python_to_run():
+            if finish_what_can_run(everything()) or not has_python_to_run() and cancel_the_rest(
+                    everything(), "the process exited first"):
                 pause = 0
             else:  # a callback may yet give the signal that other work waits for
                 pause = min(2 * pause + 0.0002, 0.05)
                 sleep(pause)
-        retire_all()
+        wind_up(everything())
         tell_all_untold()
         patience = 40 * <long long>POLL_NANOSECONDS  # for threads that are on their way out
     finally:
@@ -112,7 +120,7 @@ def finish_without_exit_handlers():
             for thread in threading.enumerate()]):
         finish_at_exit()
     else:  # they have yet to be joined, and may queue more
-        finish_what_can_run(list(ledgers.values()))
+        finish_what_can_run(everything())
 
 
 cdef void fail_as_inherited(list handles, Agenda* agenda) noexcept:
@@ -135,7 +143,9 @@ cdef void fail_as_inherited(list handles, Agenda* agenda) noexcept:
 def fail_inherited_work():
     cdef Agenda agenda = empty_agenda()
     cdef Node* node
-    cdef list lines = [(<Ledger>ledger).unsettled(0) for ledger in list(ledgers.values())]
+    cdef list lines = [(<Ledger>ledger).unsettled(0) for ledger in everything()]
+    if current_call() is not None:
+        waiting.exiting = False  # the parent may have been finishing the call on its way out
     set_current_call(NULL)
     blocked_calls.clear()
     leave_telling_to_parent()

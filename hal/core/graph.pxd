@@ -91,6 +91,7 @@ cdef struct Node:
     Work work
     bint needs_head  # it starts only after all earlier nodes of its line have settled
     bint holds_back_later
+    bint came_during_exit
     int64_t waiting  # edges yet to fire, and one while it is being submitted
     Edge* edges  # those of its wait list
     int64_t edge_count

@@ -3,7 +3,7 @@ cimport cython
 from hal.core.event cimport Event
 from hal.core.ledger cimport Ledger
 from hal.core.payload cimport Payload
-from hal.core.waiting cimport exiting
+from hal.core.waiting cimport exiting, is_in_earlier_call
 
 
 cdef enum:  # how a submission is ordered, beyond what its queue's mode says
@@ -27,4 +27,4 @@ cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering)
 
 
 cdef inline bint is_accepting(Ledger ledger) noexcept:
-    return not (ledger.closed or ledger.device.closed or exiting)
+    return not (ledger.closed or ledger.device.closed or exiting and not is_in_earlier_call())

@@ -99,7 +99,7 @@ cdef Links check_links(Ledger ledger, object wait, object signal):
 cdef int set_work(Node* node, Ledger ledger, Payload payload) except -1:
     cdef Batch batch
     if isinstance(payload, Call):
-        node.work = PYTHON_CALL
+        node.work, node.came_during_exit = PYTHON_CALL, exiting
         node.chore = Chore(NULL, &node.line.calls, run_call, release_call)
     elif isinstance(payload, Batch):
         batch = <Batch>payload

@@ -20,3 +20,6 @@ cdef bint keep_waiting_for(Node* node, int64_t deadline, bint spins) except -1
 # The queued call that this thread is in.
 cdef void set_current_call(Node* node) noexcept
 cdef tuple current_call()  # its name, or None
+# Whether it was queued before the exit began. Only such a call may then queue more, so that it can
+# finish but cannot go on by queueing itself.
+cdef bint is_in_earlier_call() noexcept

@@ -227,3 +227,7 @@ cdef void set_current_call(Node* node) noexcept:
 
 cdef tuple current_call():
     return None if call_here == NULL else key_of(name_of_node(<Node*>call_here))
+
+
+cdef bint is_in_earlier_call() noexcept:
+    return call_here != NULL and not (<Node*>call_here).came_during_exit

@@ -32,6 +32,29 @@ def test_pending_calls_and_callbacks_run(run):
     assert (finished.stdout, finished.stderr) == ("callback\ncall\n", "")
 
 
+def test_a_pending_call_may_use_queues_but_not_go_on_for_ever(run):
+    finished = run(
+        """
+        def again():
+            print("again")
+            queue.call(again)
+
+        def work():
+            try:
+                device.semaphore().wait(1)
+            except hal.FailedPreconditionError:  # the exit has begun
+                pass
+            device.queue().copy(dst, src).wait()
+            print(np.array_equal(dst, src))
+            queue.call(again)
+
+        queue = device.queue()
+        queue.call(work)
+        """
+    )
+    assert finished.stdout == "True\nagain\n" and "the process is exiting" in finished.stderr
+
+
 def test_work_that_is_gated_for_ever_is_cancelled(run):
     finished = run(
         """

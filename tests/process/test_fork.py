@@ -1,5 +1,7 @@
 """After fork, new work runs in the child and inherited work fails clearly."""
 
+import sys
+
 import pytest
 
 CHILD = """
@@ -103,6 +105,23 @@ def test_multiprocessing_from_a_queued_call(run):
         assert queue.call(start).result() == 0
         """,
     )
+
+
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="it may refuse to fork during exit")
+def test_a_child_forked_by_a_call_during_exit_is_not_exiting(run):
+    finished = run(
+        CHILD,
+        """
+        def fork_once_exiting():
+            try:
+                device.semaphore().wait(1)
+            except hal.FailedPreconditionError:
+                in_child(lambda: (copy_on_the_pool(), print("ran", flush=True), os._exit(0)))
+
+        queue.call(fork_once_exiting)
+        """,
+    )
+    assert (finished.stdout, finished.stderr) == ("ran\n", "")
 
 
 def test_inherited_work_is_one_failure_and_gives_no_signal(run):
