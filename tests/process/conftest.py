@@ -24,10 +24,12 @@ def threads_named(name):
             pass
     return found
 
-def count_workers():
-    while not threads_named("hal-worker"):  # a thread takes its name only once it runs
+def has_workers(most):
+    for _ in range(10_000):  # until a thread runs, it has the name of the one that started it
+        if 1 <= threads_named("hal-worker") <= most:
+            return True
         time.sleep(0.001)
-    return threads_named("hal-worker")
+    return False
 """
 
 

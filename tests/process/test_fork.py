@@ -16,7 +16,7 @@ CHILD = """
     def copy_on_the_pool():
         out = hal.empty(src.shape, src.dtype)
         hal.copy(out, src)
-        assert np.array_equal(out, src) and count_workers() <= 4
+        assert np.array_equal(out, src) and has_workers(4)
         queue.fill(out, 1).wait()
         assert queue.call(out.max).result() == 1
 

@@ -24,7 +24,7 @@ def test_one_thread_serves_waits_across_queues(run):
             time.sleep(0.001)
         assert (part == 40).all()
         assert queues[0].call(lambda: queues[1].copy(dst, src).wait()).result() is None
-        assert np.array_equal(dst, src) and threads_named("hal-worker") == 1
+        assert np.array_equal(dst, src) and has_workers(1)
         """,
         threads=1,
     )
@@ -50,7 +50,7 @@ def test_threads_start_on_first_need_and_then_sleep(run):
         queue.copy(dst[:64], src[:64]).wait()
         assert threads_named("hal-worker") == threads_named("hal-callbacks") == 0
         queue.copy(dst, src).wait()
-        assert count_workers() <= 4
+        assert has_workers(4)
         queue.copy(dst, src, wait=[gate])
         while True:  # ends only if every worker sleeps through a whole interval
             before = switches()
