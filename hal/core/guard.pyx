@@ -8,7 +8,9 @@ from hal.core.graph cimport (
 )
 from hal.core.intervals cimport add_interval, find_conflicts, Interval
 from hal.core.ledger cimport Handle, handle_of, Ledger, ledgers, new_intervals
-from hal.core.outlook cimport blocked_calls, key_of, lasting_blockages, Outlook, outlook_of_running
+from hal.core.outlook cimport (
+    blocked_calls, key_of, lasting_blockages, optional_blockage, Outlook, outlook_of_running,
+)
 from hal.core.payload cimport Payload
 from hal.core.review cimport first_review, put_off, Review
 from hal.core.waiting cimport current_call, keep_waiting_for
@@ -71,20 +73,30 @@ cdef bint conflicts(Handle handle, const Access* accesses, int64_t count) except
 
 
 cdef int wait_until_run(object first_outlook, list awaited) except -1:
-    cdef Outlook outlook = first_outlook
+    cdef tuple caller = current_call()
+    try:
+        return wait_and_review(first_outlook, awaited, caller)
+    finally:
+        blocked_calls.pop(caller, None)
+
+
+cdef int wait_and_review(Outlook outlook, list awaited, tuple caller) except -1:
     cdef Review review = first_review()
     cdef bint spins = True
-    cdef Node* node
+    cdef Handle handle
     put_off(&review, outlook.began)
     while awaited:
-        node = (<Handle>awaited[-1]).node
+        handle = awaited[-1]
+        if caller is not None:  # it stays through a look, for a call that looks at the same time
+            blocked_calls[caller] = optional_blockage(handle)
         # A node that has run may be kept from settling, and nothing rings a bell for that.
-        spins = has_run(node) or keep_waiting_for(node, now() + POLL_NANOSECONDS, spins)
+        spins = (has_run(handle.node)
+                 or keep_waiting_for(handle.node, now() + POLL_NANOSECONDS, spins))
         if spins:
             awaited.pop()
         elif now() >= review.due or load_relaxed(&lasting_blockages) != outlook.blockages:
             # Since the last look, a call may have begun to wait for the caller.
-            outlook = outlook_of_running(current_call())
+            outlook = outlook_of_running(caller)
             awaited[:] = [each for each in awaited
                           if outlook.will_run(key_of(name_of_node((<Handle>each).node)))]
             put_off(&review, outlook.began)

@@ -10,6 +10,7 @@ from hal.native.sync cimport Atomic
 @cython.final
 cdef class Outlook:
     cdef bint hopeful
+    cdef bint gives_way  # its owner is a call that stops waiting for what cannot finish
     cdef int64_t began
     cdef int64_t blockages  # `lasting_blockages`, at that time
     cdef dict handles  # by name
@@ -51,6 +52,9 @@ cdef class Outlook:
 cdef class Blockage:
     cdef list sources
     cdef const Goal* goals  # borrowed from the waiter until `end`; critical section
+    # Of a wait that stops if its node cannot finish: that node, and what `goals` points to.
+    cdef Handle optional
+    cdef Goal own_goal
 
     cdef void end(self) noexcept
     cdef bint is_over(self) noexcept
@@ -62,6 +66,7 @@ cdef Atomic lasting_blockages  # counts those that went on for a while; relaxed
 # Knows all that will run, and costs in proportion to that, not to all that is pending.
 cdef Outlook outlook_of_running(tuple caller)
 cdef Blockage new_blockage(const Goal* goals, int64_t count)
+cdef Blockage optional_blockage(Handle handle)
 cdef tuple key_of(Name name)
 cdef tuple source_of(const Goal* goal)
 cdef list sources_of(Node* node, bint only_pending)

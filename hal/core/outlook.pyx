@@ -40,6 +40,13 @@ cdef Blockage new_blockage(const Goal* goals, int64_t count):
     return blockage
 
 
+cdef Blockage optional_blockage(Handle handle):
+    cdef Goal goal = Goal(handle.node, NULL, 0)
+    cdef Blockage blockage = new_blockage(&goal, 1)
+    blockage.optional, blockage.own_goal, blockage.goals = handle, goal, &blockage.own_goal
+    return blockage
+
+
 cdef tuple key_of(Name name):
     return (name.owner, name.position)
 
@@ -81,7 +88,7 @@ cdef class Outlook:
         self.handles, self.unfinished, self.unstarted, self.cuts, self.dams = {}, [], [], {}, []
         self.signals, self.promised, self.reached, self.awaited = {}, set(), {}, {}
         self.dependents, self.missing, self.ready, self.finished = {}, {}, [], set()
-        self.seated = {}
+        self.seated, self.gives_way = {}, caller is not None and not hopeful
         # Edges are read only after every line, so that none waits for a node that was missed.
         lines = [self.take_line(ledger, depth) for ledger in list(ledgers.values())]
         for handles in lines:
@@ -160,6 +167,9 @@ cdef class Outlook:
     cdef list await_blockage(self, tuple name):
         cdef Blockage blockage = blocked_calls.get(name)
         if blockage is None or blockage.is_over():
+            return []
+        # An optional wait ends in any case, unless it is in a circle of such waits.
+        if blockage.optional is not None and not self.gives_way:
             return []
         for source in blockage.sources:
             if not self.is_pending(source):

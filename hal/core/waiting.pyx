@@ -167,19 +167,19 @@ cdef bint block_while_hopeful(Wait* wait, tuple caller) except -1:
     return True
 
 
-cdef bint wait_for(Wait* wait, bint persists) except -1:
-    """Return whether the wait is over. One that `persists` goes on after its deadline."""
+cdef bint wait_for(Wait* wait) except -1:
+    """Return whether the wait is over."""
     if is_over(wait):
         return True
     if call_here == NULL or now() >= wait.deadline:
         return block(wait, wait.deadline)
     cdef tuple caller = current_call()
-    if not persists and wait.deadline != INT64_MAX:
+    if wait.deadline != INT64_MAX:
         return block_while_hopeful(wait, caller)
     cdef Blockage blockage = new_blockage(wait.goals, wait.count)
     blocked_calls[caller] = blockage
     try:
-        return block(wait, wait.deadline) if persists else block_while_hopeful(wait, caller)
+        return block_while_hopeful(wait, caller)
     finally:
         blockage.end()
         blocked_calls.pop(caller, None)
@@ -189,7 +189,7 @@ cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) ex
     if is_met(goals):
         return 0
     cdef Wait wait = new_wait(goals, count, deadline)
-    wait_for(&wait, False)
+    wait_for(&wait)
     return wait.met
 
 
@@ -205,7 +205,7 @@ cdef int64_t wait_for_all(const Goal* goals, int64_t count, int64_t deadline) ex
         if not is_met(goals + index):
             wait = new_wait(goals + index, 1, deadline)
             wait.watched = index
-            if not wait_for(&wait, False):
+            if not wait_for(&wait):
                 return index
         if is_lost(goals + index) or not is_met(goals + index):  # then a watched one is lost
             break
@@ -217,7 +217,7 @@ cdef bint keep_waiting_for(Node* node, int64_t deadline, bint spins) except -1:
     cdef Wait wait = new_wait(&goal, 1, deadline)
     if not spins:
         wait.spin_until = 0
-    return wait_for(&wait, True)
+    return block(&wait, deadline)
 
 
 cdef void set_current_call(Node* node) noexcept:

@@ -143,3 +143,23 @@ def test_the_wait_is_right_however_far_down_a_queue_the_signal_is(
     assert buffer.read() == b"\1\1\1\1\0\0\0\0"
     gate.complete()
     assert buffer.read() == b"\1\1\1\1\2\2\2\2"
+
+
+def test_two_calls_that_read_what_follows_each_other_both_end(device, open_queue, make):
+    gate, meeting, buffers = device.user_event(), threading.Barrier(2), [make(4), make(4)]
+    fills = []
+    for own, other in buffers, buffers[::-1]:
+        queue = open_queue()
+        queue.call(lambda other: (meeting.wait(PATIENCE), other.read()), other, wait=gate)
+        fills.append(queue.fill(own, 1))
+    gate.complete()
+    hal.wait_all(fills, PATIENCE)
+
+
+def test_a_call_that_reads_gives_way_to_a_call_that_waits_for_it(device, open_queue, make):
+    waiter, reader, gate, buffer = open_queue(), open_queue(), device.user_event(), make(4)
+    read = reader.call(lambda: (time.sleep(0.01), buffer.read())[1], wait=gate)
+    waited = waiter.call(lambda: (time.sleep(0.02), read.result())[1], wait=gate)
+    waiter.fill(buffer, 1)
+    gate.complete()
+    assert waited.result(PATIENCE) == bytes(4)
