@@ -1,7 +1,9 @@
 project(
   'host-hal',
   'c',
-  version: '0.1.0',
+  version: run_command(
+    'sed', '-n', 's/^__version__ = "\\(.*\\)"/\\1/p', 'hal/__init__.py', check: true,
+  ).stdout().strip(),
   meson_version: '>=1.4',
   default_options: ['c_std=gnu11', 'optimization=2', 'debug=false', 'b_ndebug=true'],
 )

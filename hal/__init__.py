@@ -48,6 +48,8 @@ from hal.kernels import get_include
 from hal.kernels.functions import atomic_add, elementwise, kernel
 from hal.tracing import trace
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AccessScope",
     "Allocator",

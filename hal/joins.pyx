@@ -236,7 +236,8 @@ cdef int copy_singly(const Joining* joining, cnp.ndarray result, tuple sources) 
                 strides[axis] = packed
                 packed *= layout.shape[axis]
             else:
-                strides[axis] = result.strides[axis + (joining.manner == STACKED and axis >= joined)]
+                strides[axis] = result.strides[axis + (joining.manner == STACKED
+                                                       and axis >= joined)]
         place = array_on(start, result.descr, layout.ndim, layout.shape, strides,
                          cnp.NPY_ARRAY_WRITEABLE, result)
         start += step * extent_of(joining, layout)

@@ -5,6 +5,7 @@ Run it after changing a public docstring or signature. It needs ruff, to format 
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
 import textwrap
@@ -33,7 +34,8 @@ def signature(function: Callable[..., object]) -> str:
     else:
         found = inspect.signature(function).parameters.values()
         plain = [each.replace(annotation=each.empty) for each in found]
-        parameters = str(inspect.Signature(plain))[1:-1].split(", ")
+        text = re.sub(r"<(\w+\.\w+): \w+>", r"\1", str(inspect.Signature(plain)))  # flags
+        parameters = re.sub(r"<class 'numpy(.\w+)'>", r"np\1", text)[1:-1].split(", ")
     parameters = [part for part in parameters if part != "self"]
     return f"({', '.join(parameters[parameters[:1] == ['/'] :])})"
 

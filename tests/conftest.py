@@ -7,10 +7,10 @@ import sys
 import textwrap
 
 import pytest
+from hal.runtime.tuning import set_share_cost
 from hypothesis import HealthCheck, settings
 
 import hal
-from hal.runtime.tuning import set_share_cost
 
 VALIDATION_LOG = os.environ.get("HAL_VULKAN_VALIDATION")
 

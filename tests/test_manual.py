@@ -85,3 +85,15 @@ def test_the_stubs_have_every_public_method_and_attribute(reference):
         and not any(getattr(base, name, None) in stubbed for base in kind.mro())
     ]
     assert missing == []
+
+
+def test_help_shows_each_signature(reference):
+    """A method whose default is no literal needs `@cython.binding(True)` for that."""
+    stubs = reference.public_stubs()
+    values = [value for stub in stubs for _, value in reference.public_definitions(stub)]
+    signatures = [
+        inspect.signature(each) for each in filter(inspect.isroutine, filter(callable, values))
+    ]
+    assert "(self, mode=<QueueMode.IN_ORDER: 1>, profile=False, *, label=None)" in map(
+        str, signatures
+    )

@@ -172,7 +172,7 @@ def permuting(shape, axes, dtype):
 
 
 def slicing(shape, key, dtype):
-    src = eval(f"x[{key}]", {"x": typed(noise, shape, dtype)})  # noqa: S307
+    src = eval(f"x[{key}]", {"x": typed(noise, shape, dtype)})
     return typed(blank, src.shape, dtype), src, None, None, lambda: src
 
 

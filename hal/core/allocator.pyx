@@ -12,6 +12,9 @@ cdef object DEFAULT_ALIGNMENT = 64
 cdef class Allocator:
     """Makes the buffers of one device. Get it from `Device.allocator`."""
 
+    def __repr__(self):
+        return f"<hal.{type(self).__name__} of {self.device!r}>"
+
     def allocate(self, size, *, memory_type=None, usage=None, access=None,
                  alignment=64, bint zero=True, bint shared=False):
         """Return a buffer of `size` bytes, all zero unless `zero` is false.

@@ -10,10 +10,7 @@ from hal.core.draft cimport kept_by
 from hal.core.footprint cimport Footprint, footprint_of, footprint_of_accesses, union_of
 from hal.core.mapping cimport scoped_ranges
 from hal.core.memory cimport hold, Revocable
-from hal.core.plan cimport Planned
-from hal.core.program cimport Program
 from hal.core.run cimport open_run
-from hal.runtime.tuning cimport COMMAND_COST
 
 from collections.abc import Mapping
 
@@ -86,24 +83,19 @@ cdef list to_binding_sets(object bindings, list programs):
 
 cdef int add_pass(Batch batch, Backend device, Program program, dict bindings) except -1:
     cdef Pass* added = batch.passes + len(batch.parts)
-    cdef Bound bound
+    cdef Bound bound = None
     for revocable in program.revocables:
         (<Revocable>revocable).check()
-    added[0] = Pass(NULL, 0, NULL, NULL, 0, NULL)
     if program.slots:
         bound = bind(device, program, {} if bindings is None else bindings)
         program = bound.program
+    added[0] = pass_of(program, device.is_host)
+    if bound is not None:
         added.slots, added.slot_count = bound.addresses, len(program.slots)
-        batch.parts.append(bound)
-    else:
-        batch.parts.append(program)
-    added.commands, added.count = program.commands, program.count
-    cdef Planned planned = program.plan_for_run(device.is_host)
-    if planned is not None:
-        added.plan = &planned.plan
+    batch.parts.append(program if bound is None else bound)
     if not device.is_host:
         batch.kept.append(device.lower(program, added))
-    batch.cost = INT64_MAX if program.has_kernels else max(batch.cost, program.cost)
+    batch.cost = max(batch.cost, cost_of(program))
     return 0
 
 
@@ -125,8 +117,7 @@ cdef Batch batch_of_programs(Backend device, list programs, object bindings, int
     for each in sets:
         for program in programs:
             add_pass(batch, device, program, each)
-    cdef double cost = (<double>batch.cost + COMMAND_COST) * batch.total
-    batch.cost = <int64_t>cost if cost < 1e18 else INT64_MAX
+    batch.cost = cost_of_repeats(batch.cost, batch.total)
     return batch
 
 

@@ -3,7 +3,6 @@ from hal.core.mapping cimport Mappable
 
 cdef class Buffer(Mappable):
     cdef readonly object allocator
-    cdef object __weakref__
 
     # An empty object of this class, which subspan() fills in. Its `owner` keeps the bytes alive.
     cdef Buffer new_span(self)

@@ -1,9 +1,11 @@
 """Buffer: a range of a device's memory."""
+cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, READ, WRITE
+from hal.core.brief cimport is_brief
 from hal.core.checks cimport resolve_length, to_length, to_size
 from hal.core.command cimport Access
 from hal.core.draft cimport close_draft, Draft, open_draft
@@ -15,6 +17,7 @@ from hal.core.mapping cimport (
 from hal.core.memory cimport Memory, new_view, to_dtype
 from hal.core.operand cimport check_memory
 from hal.core.transfers cimport draft_copy, draft_fill, draft_read
+from hal.runtime.trace cimport is_tracing
 
 import numpy as np
 
@@ -90,20 +93,23 @@ cdef class Buffer(Mappable):
 
     def read(self, offset=0, length=None):
         """Return a copy of `length` bytes, by default the rest."""
-        cdef Memory target = Memory.__new__(Memory)
-        target.size = resolve_length(self.size, to_size(offset, "offset"),
-                                     to_length(length, "length"), "offset")
+        cdef int64_t start = to_size(offset, "offset")
+        cdef int64_t size = resolve_length(self.size, start, to_length(length, "length"), "offset")
         check_memory(self, "the buffer", READ, FOR_TRANSFER)
-        target.owner = PyBytes_FromStringAndSize(NULL, target.size)
+        if is_brief(size) and not (self.off_host or is_work_pending() or is_tracing()):
+            return PyBytes_FromStringAndSize(<char*>self.address + start, size)
+        cdef Memory target = Memory.__new__(Memory)
+        target.size, target.owner = size, PyBytes_FromStringAndSize(NULL, size)
         target.address = <uint64_t>PyBytes_AS_STRING(target.owner)
         target.access_bits, target.usage_bits = WRITE, ANY_USAGE
-        read_now(target, self, offset)
+        read_now(target, self, start)
         return target.owner
 
     def read_into(self, dst, offset=0):
         """Fill all of `dst`, an array or writable bytes, from `offset`."""
         read_now(dst, self, offset)
 
+    @cython.binding(True)
     def map(self, access, offset=0, length=None, mode=MappingMode.SCOPED):
         """Open a range to the host. Work that conflicts with a SCOPED mapping is refused."""
         cdef Mapping mapping = open_mapping(self, access, offset, length, mode)
@@ -116,6 +122,7 @@ cdef class Buffer(Mappable):
             raise
         return mapping
 
+    @cython.binding(True)
     def asarray(self, dtype=np.uint8, shape=None):
         """Return an array on the buffer's bytes, without a copy. One axis of `shape` may be -1."""
         expose(self)

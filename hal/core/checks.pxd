@@ -7,7 +7,7 @@ cdef extern from "Python.h":
     long long PyLong_AsLongLongAndOverflow(object, int* overflow)
 
 cdef extern from "python_state.h":
-    int64_t small_integer "hal_small_integer"(object)  # of an exact int; negative unless it is small
+    int64_t small_integer "hal_small_integer"(object)  # of an exact int; negative unless small
 
 cdef enum:
     WHOLE = -2  # a length of None

@@ -10,6 +10,7 @@ cdef class CommandBuffer:
     cdef readonly Backend device
     cdef readonly object mode
     cdef readonly str label
+    cdef bytes encoded_label
     cdef int category_bits
     cdef bint one_shot
     # Its critical section guards this. With no program it is initial; with a sealed one, ready.

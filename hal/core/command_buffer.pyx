@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from hal.core.apply cimport draft_apply
 from hal.core.backend cimport accept
 from hal.core.barriers cimport check_stage, draft_barrier
-from hal.core.batch cimport batch_of_programs, require_unmapped
+from hal.core.batch cimport batch_of_programs, cost_of, cost_of_repeats, pass_of, require_unmapped
 from hal.core.blocks cimport draft_copy_blocks
 from hal.core.checks cimport to_choice, to_flags, to_label, to_size
 from hal.core.command cimport BARRIER, Command, is_transfer, NOTHING, slot_address
@@ -17,11 +17,12 @@ from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.footprint cimport Footprint
 from hal.core.guard cimport is_work_pending, wait_for_conflicts
 from hal.core.immediate cimport execute_here
+from hal.core.mapping cimport scoped_ranges
 from hal.core.memory cimport Slot, to_shape
 from hal.core.payload cimport to_c_text
 from hal.core.program cimport require_same_slot
 from hal.core.run cimport (
-    deliver_remarks, describe_fault, execution_error, has_failed, Run, take_fault,
+    deliver_remarks, describe_fault, execution_error, has_failed, open_run, Pass, Run, take_fault,
 )
 from hal.core.transfers cimport draft_copy, draft_discard, draft_fill, draft_update
 
@@ -174,6 +175,7 @@ cdef class CommandBuffer:
         finally:
             close_draft(&draft)
 
+    @cython.binding(True)
     def barrier(self, source_stage=ExecutionStage.ALL, target_stage=ExecutionStage.ALL,
                 memory_barriers=(), buffer_barriers=()):
         """Hold later commands until earlier ones end. Only undeclared effects of kernels need it.
@@ -197,14 +199,17 @@ cdef class CommandBuffer:
         event.owner = ref(self)
         return event
 
+    @cython.binding(True)
     def signal_event(self, event, stage=ExecutionStage.ALL):
         """Set `event` once the commands so far have ended."""
         mark_event(self, event, stage).add(event)
 
+    @cython.binding(True)
     def reset_event(self, event, stage=ExecutionStage.ALL):
         """Clear `event`."""
         mark_event(self, event, stage).discard(event)
 
+    @cython.binding(True)
     def wait_events(self, events, source_stage=ExecutionStage.ALL, target_stage=ExecutionStage.ALL,
                     memory_barriers=(), buffer_barriers=()):
         """Hold later commands until `events` are set. Earlier commands must have signalled them."""
@@ -228,19 +233,22 @@ cdef class CommandBuffer:
         `bindings` is a dict of operands by slot name, or a list of dicts to take in turn.
         """
         cdef Run run
+        cdef Pass only
+        cdef Program program = current_program(self)
+        if bindings is None and needs_no_batch(self, program):
+            only = pass_of(program, True)
+            open_run(&run, &only, 1, to_size(repeat, "repeat"))
+            if self.encoded_label is not None:
+                run.label = self.encoded_label
+            finish_run(self.device, &run, cost_of_repeats(cost_of(program), run.total))
+            return
         cdef Batch batch = take_batch(self.device, (self,), bindings, repeat)
         cdef Footprint footprint
         if is_work_pending():
             footprint = batch.footprint()
             wait_for_conflicts(footprint.accesses, footprint.count)
         batch.open(&run)
-        execute_here(self.device, &run, batch.cost)
-        error = None
-        if has_failed(&run):
-            error = execution_error(describe_fault(&run), take_fault(&run))
-        deliver_remarks(&run)
-        if error is not None:
-            raise error
+        finish_run(self.device, &run, batch.cost)
 
     def replay(self, CommandBuffer other):
         """Append these commands to `other`, which is recording. Slots merge by name."""
@@ -280,6 +288,7 @@ cdef CommandBuffer new_command_buffer(Backend device, object mode, object catego
     created.category_bits = to_flags(categories, CommandCategory, "categories", TRANSFERS | KERNELS)
     created.mode = mode
     created.label = to_label(label)
+    created.encoded_label = None if label is None else to_c_text(created.label)
     return created
 
 
@@ -362,6 +371,23 @@ cdef set mark_event(CommandBuffer commands, object event, object stage):
     draft.command = Command(NOTHING, 0, 0, 0, 0, NULL)
     program.record(&draft)
     return program.signalled
+
+
+cdef inline bint needs_no_batch(CommandBuffer commands, Program program) noexcept:
+    """Whether a run has nothing to check, bind, use up or wait for."""
+    return (program is not None and program.sealed and not program.slots and not program.revocables
+            and commands.device.is_host and not commands.device.closed and not commands.one_shot
+            and not scoped_ranges and not is_work_pending())
+
+
+cdef inline int finish_run(Backend device, Run* run, int64_t cost) except -1:
+    execute_here(device, run, cost)
+    error = execution_error(describe_fault(run), take_fault(run)) if has_failed(run) else None
+    if run.remarks != NULL:
+        deliver_remarks(run)
+    if error is not None:
+        raise error
+    return 0
 
 
 cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat):

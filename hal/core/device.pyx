@@ -31,11 +31,13 @@ cdef class Device(Backend):
     def __exit__(self, kind, error, traceback):
         self.close()
 
+    @cython.binding(True)
     def command_buffer(self, mode=CommandBufferMode.REUSABLE, categories=CommandCategory.ALL, *,
                        label=None):
         """Return an empty command buffer. `label` names it in graphs and messages."""
         return new_command_buffer(self, mode, categories, label)
 
+    @cython.binding(True)
     def queue(self, mode=QueueMode.IN_ORDER, bint profile=False, *, label=None):
         """Return a new queue. With `profile`, its events keep their times."""
         return new_queue(self, mode, profile, label)

@@ -205,8 +205,9 @@ cdef object adopt(object operand, const char* name):
         return adopt_tensor(operand, name, True)
     if hasattr(type(operand), "__dlpack__") and hasattr(type(operand), "__dlpack_device__"):
         return adopt_dlpack(operand, name)
+    hint = ": np.asarray gives it a dtype" if isinstance(operand, (list, tuple, float, int)) else ""
     raise TypeError(f"{name.decode()} must be a Buffer, an array, or an object with the buffer "
-                    f"protocol or DLPack, not {type(operand).__name__}")
+                    f"protocol or DLPack, not {type(operand).__name__}{hint}")
 
 
 cdef str why_read_only(cnp.ndarray array):

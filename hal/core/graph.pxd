@@ -10,8 +10,9 @@ from hal.core.backend cimport Execute
 from hal.core.intervals cimport Interval, Intervals
 from hal.core.run cimport FaultKind, Pass, Run
 from hal.native.sync cimport add_seq, Atomic, load_seq
+from hal.runtime.inboxes cimport Task
 from hal.runtime.lock cimport Lock
-from hal.runtime.pool cimport Pool, Task
+from hal.runtime.pool cimport Pool
 from hal.runtime.service cimport Chore, Strand
 
 

@@ -8,8 +8,9 @@ from hal.core.dispatch cimport dispatch_of, known_cost
 from hal.core.guard cimport is_work_pending, wait_for_conflicts
 from hal.core.run cimport deliver_remarks, has_failed, open_run, Pass, take_fault, take_remarks
 from hal.native.sync cimport load_relaxed, this_thread
+from hal.runtime.context cimport Context
 from hal.runtime.interpreter cimport is_main_thread
-from hal.runtime.pool cimport Context, no_helpers
+from hal.runtime.pool cimport no_helpers
 
 from hal.core.errors import InvalidArgumentError
 

@@ -82,8 +82,8 @@ def _resolve(function, *types):
     resolver = resolvers.get(type(function))
     if len(types) != function.nin:
         name = getattr(function, "__name__", function)
-        raise TypeError(f"{name} takes {function.nin} inputs, not {len(types)}; "
-                        "pass outputs as out=")
+        hint = "; pass outputs as out=" if len(types) > function.nin else ""
+        raise TypeError(f"{name} takes {function.nin} inputs, not {len(types)}{hint}")
     return function.resolve_loop(types) if resolver is None else resolver(function, types)
 
 

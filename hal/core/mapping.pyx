@@ -69,6 +69,7 @@ cdef class Mapping:
         export_bytes(view, self, self.memory.pointer + self.offset, self.size, self.access_bits,
                      flags)
 
+    @cython.binding(True)
     def asarray(self, dtype=np.uint8, shape=None):
         """Return an array on the mapped bytes. It stays valid after `unmap`."""
         require_open(self, 0)

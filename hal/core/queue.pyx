@@ -17,7 +17,7 @@ from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.event cimport Event, new_event
 from hal.core.footprint cimport footprint_of_accesses
-from hal.core.graph cimport hold_node, new_line
+from hal.core.graph cimport hold_node, Line, new_line
 from hal.core.immediate cimport require_no_slots
 from hal.core.ledger cimport ASYNC, ASYNC_ORDERED, Handle, handle_of, orphan_ledger, SYNC
 from hal.core.mapping cimport Mapping, needs_preparing, open_mapping, scoped_ranges
@@ -28,6 +28,7 @@ from hal.core.submission cimport (
     AFTER_ALL_EARLIER, BEFORE_ALL_LATER, check_links, enqueue, is_accepting, Links,
     require_accepting,
 )
+from hal.core.tiny cimport copied_tiny, copied_tiny_blocks, filled_tiny
 from hal.core.transfers cimport draft_copy, draft_fill, draft_update
 from hal.core.waiting cimport wait_for_node
 from hal.native.sync cimport load_acquire, load_seq
@@ -41,6 +42,8 @@ from hal.core.queue_graph import draw_queue
 
 cdef enum:
     HISTORY_LENGTH = 1000
+
+cdef object ZERO = 0
 
 
 @cython.final
@@ -86,6 +89,10 @@ cdef class Queue:
     def fill(self, dst, pattern, offset=0, length=None, *, wait=(), signal=()):
         """Queue `hal.fill`."""
         cdef Draft draft
+        if wait is () and signal is () and offset is ZERO and length is None:
+            with cython.critical_section(self.ledger):
+                if is_clear(self) and filled_tiny(dst, pattern):
+                    return new_event()
         open_draft(&draft)
         try:
             draft_fill(&draft, dst, pattern, offset, length)
@@ -96,6 +103,10 @@ cdef class Queue:
     def copy(self, dst, src, dst_offset=0, src_offset=0, length=None, *, wait=(), signal=()):
         """Queue `hal.copy`. `src` is read when the command runs."""
         cdef Draft draft
+        if wait is () and signal is () and dst_offset is src_offset is ZERO and length is None:
+            with cython.critical_section(self.ledger):
+                if is_clear(self) and copied_tiny(dst, src):
+                    return new_event()
         open_draft(&draft)
         try:
             draft_copy(&draft, dst, src, dst_offset, src_offset, length)
@@ -117,6 +128,10 @@ cdef class Queue:
                     skip=None, *, wait=(), signal=()):
         """Queue `hal.copy_blocks`. A list of indices is captured now; an array is read later."""
         cdef Draft draft
+        if wait is () and signal is () and block_size is skip is None and axis is ZERO:
+            with cython.critical_section(self.ledger):
+                if is_clear(self) and copied_tiny_blocks(dst, src, dst_index, src_index):
+                    return new_event()
         open_draft(&draft)
         try:
             draft_copy_blocks(&draft, dst, src, dst_index, src_index, block_size, axis, skip)
@@ -165,6 +180,7 @@ cdef class Queue:
         """Queue a marker that also holds back all later work."""
         return send_marker(self, wait, signal, BEFORE_ALL_LATER)
 
+    @cython.binding(True)
     def map(self, Buffer buffer, access, offset=0, length=None, mode=MappingMode.SCOPED, *,
             wait=(), signal=()):
         """Return `(mapping, event)`. The bytes are the host's once the event has completed."""
@@ -240,12 +256,18 @@ cdef Event send(Queue queue, Payload payload, Links links, int ordering):
     return event
 
 
-cdef inline bint bypass(Ledger ledger, const Draft* draft) noexcept:
-    """Run a brief transfer here and now, if nothing in the queue has to come before it."""
-    with cython.critical_section(ledger):
-        # In this order: a node that fails blocks the line before it leaves it.
-        if (not is_accepting(ledger) or ledger.line.ordered and load_acquire(&ledger.line.length)
-                or load_acquire(&ledger.line.blocked)):
+cdef inline bint is_clear(Queue queue) noexcept:
+    """Whether a brief transfer may run inside the call. The ledger's critical section is held."""
+    cdef Line* line = queue.ledger.line
+    # In this order: a node that fails blocks the line before it leaves it.
+    return (queue.may_bypass and not scoped_ranges and is_accepting(queue.ledger)
+            and not (line.ordered and load_acquire(&line.length))
+            and not load_acquire(&line.blocked))
+
+
+cdef inline bint bypass(Queue queue, const Draft* draft) noexcept:
+    with cython.critical_section(queue.ledger):
+        if not is_clear(queue):
             return False
         run_in_place(&draft.command, draft.command.dst, draft.command.src)
     return True
@@ -255,9 +277,9 @@ cdef inline Event send_draft(Queue queue, Draft* draft, object wait, object sign
     cdef Links links = None
     if wait is not () or signal is not ():
         links = check_links(queue.ledger, wait, signal)
-    if (queue.may_bypass and not draft.off_host and not draft.has_slots and not scoped_ranges
+    if (not draft.off_host and not draft.has_slots
             and (links is None or not links.waits and not links.signals)
-            and runs_in_place(&draft.command) and bypass(queue.ledger, draft)):
+            and runs_in_place(&draft.command) and bypass(queue, draft)):
         return new_event()
     require_accepting(queue.ledger)
     require_no_slots(draft)

@@ -11,7 +11,7 @@ from importlib import import_module
 from threading import RLock
 from types import TracebackType
 
-from hal.core.errors import ExecutionError, InvalidArgumentError
+from hal.core.errors import InvalidArgumentError
 from hal.core.run import FAULT_ERRORS
 
 
@@ -92,12 +92,7 @@ cdef int report_fault(Node* root) except -1:
 cdef object error_for(Node* root):
     report_fault(root)
     what, cause = reports[<uint64_t>root]
-    try:
-        return execution_error(what, cause)
-    except Exception:  # its __str__ is broken, and it must be collected all the same
-        error = ExecutionError(f"{what} failed: {type(cause).__name__}")
-        error.__cause__ = cause
-        return error
+    return execution_error(what, cause)
 
 
 cdef object collect_error(Node* failure):

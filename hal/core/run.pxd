@@ -6,9 +6,9 @@ from hal.core.command cimport Command
 from hal.core.plan cimport Plan
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.sync cimport Atomic, load_relaxed
+from hal.runtime.context cimport Context
 from hal.runtime.interpreter cimport Raised
 from hal.runtime.lock cimport Lock
-from hal.runtime.pool cimport Context
 
 
 cdef enum FaultKind:

@@ -127,6 +127,9 @@ cdef int deliver_remarks(Run* run) except -1:
 
 cdef object execution_error(str what, object cause):
     kind = "" if isinstance(cause, HalError) else f"{type(cause).__name__}: "
-    error = ExecutionError(f"{what} failed: {kind}{cause}")
+    try:
+        error = ExecutionError(f"{what} failed: {kind}{cause}")
+    except Exception:  # its __str__ is broken, and it must be reported all the same
+        error = ExecutionError(f"{what} failed: {type(cause).__name__}")
     error.__cause__ = cause
     return error

@@ -1,7 +1,7 @@
 from hal.core.agenda cimport Agenda
 from hal.core.graph cimport Edge, Line, Node
 from hal.core.run cimport FaultKind
-from hal.runtime.pool cimport Task
+from hal.runtime.inboxes cimport Task
 
 
 # With the line's lock:

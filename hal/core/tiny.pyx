@@ -62,7 +62,9 @@ cdef inline int64_t count_from(const Array* array, int first_axis) noexcept:
 
 
 cdef inline bint is_destination(object dst) noexcept:
+    """A structured array is not, since it may be a view of only some fields."""
     return (cnp.PyArray_CheckExact(dst) and is_writable(as_array(dst))
+            and type_of(as_array(dst)) != cnp.NPY_VOID
             and not holds_pointers(descr_of(as_array(dst))) and not is_tracing())
 
 
@@ -147,7 +149,8 @@ cdef bint filled_tiny(object dst, object value) except -1:
     cdef long double item[2]
     cdef Plane plane
     cdef Bytes written
-    if not (is_brief(count * itemsize) and (is_flat or open_plane(&plane, target, count, &written))):
+    if not (is_brief(count * itemsize)
+            and (is_flat or open_plane(&plane, target, count, &written))):
         return False
     memset(item, 0, sizeof(item))  # padding
     PyArray_Pack(descr_of(target), item, value)
@@ -181,7 +184,8 @@ cdef bint copied_tiny_blocks(object dst, object src, object dst_index, object sr
     cdef Grid grid
     cdef int side
     if not (is_destination(dst) and has_same_dtype(target, src) and ndim_of(target) > 0
-            and has_same_shape(target, source, 1) and is_contiguous(target) and is_contiguous(source)
+            and has_same_shape(target, source, 1)
+            and is_contiguous(target) and is_contiguous(source)
             and (dst_index is not None or src_index is not None)):
         return False
     cdef int64_t block = count_from(target, 1) * itemsize_of(target)

@@ -24,6 +24,7 @@ cdef class HostBuffer(Buffer):
     cdef Block block
     cdef SharedBlock shared
     cdef Ledger ledger  # where `size` is counted
+    cdef object __weakref__  # in the class that has __dealloc__, so that it is cleared before that
 
 
 cdef inline int64_t add_live_bytes(Ledger ledger, int64_t change) noexcept:

@@ -11,7 +11,7 @@ from hal.host.memory cimport acquire_block, Block, release_block
 from hal.native.sync cimport load_relaxed
 from hal.native.vector cimport end_streaming, LINE, prefetch
 from hal.runtime.machine cimport NEAR, Reach, reach_of, STREAMED
-from hal.runtime.pool cimport measured_for, pool_width
+from hal.runtime.pool cimport measured_for, threads_of
 from hal.runtime.tuning cimport CHAIN_TILE_BYTES, FETCH_BURST, LEAST_TILE, share_cost
 
 
@@ -116,7 +116,7 @@ cdef inline void fit_to_memory(Tiling* tiling) noexcept nogil:
 
 cdef int execute_chain(Run* run, const Pass* current, Chain* chain, int64_t cost) noexcept nogil:
     cdef Tiling tiling = Tiling(run, current, chain, chain.link_count, chain.tile, 0, False)
-    cdef int64_t rounds, threads = min(<int64_t>pool_width(run.context.pool), cost // share_cost())
+    cdef int64_t rounds, threads = min(<int64_t>threads_of(&run.context), cost // share_cost())
     fit_to_memory(&tiling)
     # A command that was hoisted from among the links may have failed.
     while tiling.link_count and (chain.links[tiling.link_count - 1].command - current.commands

@@ -8,7 +8,8 @@ from hal.core.checks cimport to_size
 from hal.core.run cimport Pass, Run
 from hal.host.planned cimport execute_planned
 from hal.host.processor cimport execute_in_order
-from hal.runtime.pool cimport is_interrupted, MOST_THREADS, pool_resize, pool_width
+from hal.runtime.context cimport is_interrupted
+from hal.runtime.pool cimport MOST_THREADS, pool_resize, pool_width
 
 import os
 import warnings

@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdio cimport snprintf
-from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memchr, memcpy, memset
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
 from hal.core.bits cimport WRITE
 from hal.core.command cimport Command, Operation, Region, regions_of, resolve
@@ -14,6 +14,8 @@ from hal.core.dispatch cimport (
 from hal.core.executable cimport MOST_BINDINGS, MOST_CONSTANT_BYTES, Entry
 from hal.core.loop cimport GRAIN
 from hal.core.run cimport BAD_INDEX, FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
+from hal.core.walk cimport Walk
+from hal.host.marks cimport APART, MET, Meeting, meeting_of
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.kernel cimport INDEX_STATUS, MESSAGE_SIZE, Call, Grid, explain_status
 from hal.native.sync cimport load_relaxed, store_relaxed
@@ -247,40 +249,23 @@ cdef int choose_temporaries(const Launch* launch, uint64_t* staged) noexcept nog
     return 0
 
 
+cdef Walk walk_of_binding(const Launch* launch, int index) noexcept nogil:
+    cdef const Region* region = regions_of(<Operation*>launch.command.detail) + index
+    cdef const int64_t* form = launch.call.geometry + launch.call.geometry[index]
+    cdef uint64_t address = <uint64_t>launch.call.bindings[index]
+    return Walk(address, address + region.low, address + region.high, region.itemsize, form[0],
+                form + 1, form + 1 + form[0])
+
+
 cdef int require_apart(const Launch* launch, int first, int second) noexcept nogil:
-    """Interleaved outputs are legal, so mark the bytes of one and look for them in the other."""
-    cdef const Region* regions = regions_of(<Operation*>launch.command.detail)
-    cdef const int64_t* geometry = launch.call.geometry
     cdef char message[MESSAGE_SIZE]
-    cdef int64_t apart = <char*>launch.call.bindings[second] - <char*>launch.call.bindings[first]
-    cdef int64_t low = min(regions[first].low, apart + regions[second].low)
-    cdef int64_t high = max(regions[first].high, apart + regions[second].high)
-    cdef char* marks = <char*>calloc(high - low, 1)
-    if marks == NULL:
-        return fail_for_memory(launch)
-    mark(marks - low, geometry + geometry[first], 0, regions[first].itemsize)
-    cdef bint met = mark(marks - low + apart, geometry + geometry[second], 0,
-                         regions[second].itemsize)
-    free(marks)
-    if not met:
-        return 0
+    cdef Walk one = walk_of_binding(launch, first), other = walk_of_binding(launch, second)
+    cdef Meeting meeting = meeting_of(&one, &other)
+    if meeting != MET:
+        return 0 if meeting == APART else fail_for_memory(launch)
     snprintf(message, MESSAGE_SIZE, "bindings %d and %d are both outputs, and overlap", first,
              second)
     return fail(launch, message)
-
-
-cdef bint mark(char* marks, const int64_t* form, int axis, int64_t itemsize) noexcept nogil:
-    """Mark the bytes of the items that `form` describes; true if one was marked already."""
-    cdef int64_t index, ndim = form[0]
-    if axis == ndim:
-        if memchr(marks, 1, itemsize) != NULL:
-            return True
-        memset(marks, 1, itemsize)
-        return False
-    for index in range(form[1 + axis]):
-        if mark(marks + index * form[1 + ndim + axis], form, axis + 1, itemsize):
-            return True
-    return False
 
 
 cdef int run_on_temporaries(Launch* launch, uint64_t staged) noexcept nogil:

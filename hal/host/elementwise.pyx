@@ -20,10 +20,12 @@ from hal.core.loop cimport GRAIN, MOST_OPERANDS
 from hal.core.run cimport FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.core.walk cimport Walk, interferes, may_overlap, walk_of
 from hal.host.items cimport Hand, apply_to_items, first_line, open_hand
+from hal.host.marks cimport APART, MET, Meeting, meeting_of
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.vector cimport LINE, end_streaming
+from hal.runtime.context cimport Body
 from hal.runtime.machine cimport STREAMED, reach_of
-from hal.runtime.pool cimport Body, measured_for
+from hal.runtime.pool cimport measured_for
 from hal.runtime.strided cimport copy_strided
 from hal.runtime.tuning cimport CHAIN_TILE_BYTES, STREAMED_PIECE
 
@@ -153,6 +155,7 @@ cdef int apply_with_overlap(Run* run, const Pass* current, const Command* comman
     cdef int index, other, input_count = application.routine.input_count
     cdef uint64_t endangered = 0  # a bit for each input that an output would overwrite too soon
     cdef Walk output, operand
+    cdef Meeting meeting
     for index in range(input_count, operation.region_count):
         output = walk_of(operation, index, resolve_region(operation, index, current.slots))
         for other in range(index):
@@ -160,8 +163,13 @@ cdef int apply_with_overlap(Run* run, const Pass* current, const Command* comman
             if other < input_count:
                 endangered |= <uint64_t>interferes(&output, &operand) << other
             elif not application.outputs_disjoint and may_overlap(&output, &operand):
-                return fail_command(run, current, command, FAILED,
-                                    "two of its outputs are bound to memory that overlaps")
+                meeting = meeting_of(&output, &operand)
+                if meeting == MET:
+                    return fail_command(run, current, command, FAILED,
+                                        "two of its outputs are bound to memory that overlaps")
+                if meeting != APART:
+                    return fail_command(run, current, command, OUT_OF_MEMORY,
+                                        "no memory to tell whether its outputs overlap")
     if endangered:
         return apply_to_copies(run, current, command, endangered)
     return share(run, current, command, operation)

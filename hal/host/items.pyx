@@ -26,9 +26,9 @@ from hal.native.fenv cimport feclearexcept, fetestexcept
 from hal.native.kernel cimport explain_status, INDEX_STATUS, MESSAGE_SIZE
 from hal.native.vector cimport LINE
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
+from hal.runtime.context cimport is_interrupted
 from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
 from hal.runtime.machine cimport STREAMED
-from hal.runtime.pool cimport is_interrupted
 from hal.runtime.strided cimport copy_strided
 from hal.runtime.transfer cimport copy_part, fill_bytes, move_bytes
 from hal.runtime.tuning cimport SHORT_ROW, CHAIN_TILE_BYTES
@@ -248,7 +248,7 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     cdef Cursor cursor
     cdef Box box
     cdef uintptr_t bits
-    cdef int64_t per_item = 1, uneven = 0  # bytes an item, of all operands and of those to be packed
+    cdef int64_t per_item = 1, uneven = 0  # bytes an item, of all operands and of those to pack
     cdef const int64_t* strides
     cdef int index, axis, status = 0
     cdef bint needs_buffers = application.converts
@@ -356,7 +356,8 @@ cdef int copy_items(Hand* hand, const Operation* operation, int64_t begin,
     cdef const int64_t* src_strides = strides_of(operation, 1)
     cdef Cursor cursor
     cdef Box box
-    if dst == src:  # in a chain, only if they are the same items
+    # In a chain they start alike only if they are the same items.
+    if resolve_region(operation, 0, hand.slots) == resolve_region(operation, 1, hand.slots):
         return 0
     seek(&cursor, operation, begin)
     while count:

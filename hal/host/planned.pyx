@@ -11,7 +11,8 @@ from hal.host.items cimport IN_TILE
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.host.processor cimport execute_command, execute_in_order
 from hal.native.sync cimport load_relaxed
-from hal.runtime.pool cimport is_interrupted, measured_for, parallel_for
+from hal.runtime.context cimport is_interrupted
+from hal.runtime.pool cimport measured_for, parallel_for
 from hal.runtime.trace cimport Span, close_span, is_tracing, open_span
 from hal.runtime.tuning cimport CHUNK_COST
 

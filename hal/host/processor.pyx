@@ -9,7 +9,7 @@ from hal.host.dispatch cimport execute_dispatch, proved_tiny
 from hal.host.elementwise cimport execute_apply
 from hal.host.transfers cimport execute_blocks, execute_strided
 from hal.native.sync cimport load_relaxed
-from hal.runtime.pool cimport is_interrupted
+from hal.runtime.context cimport is_interrupted
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
 from hal.runtime.transfer cimport parallel_fill, parallel_move
 from hal.runtime.tuning cimport (

@@ -17,6 +17,7 @@ from hal.core.run cimport BAD_INDEX, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.vector cimport LINE
+from hal.runtime.context cimport Context, is_interrupted
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.indexed cimport (
     BadIndex,
@@ -29,7 +30,7 @@ from hal.runtime.indexed cimport (
 from hal.runtime.machine cimport NEAR
 from hal.runtime.nest cimport Nest, count_items, open_nest, push_axes, push_axis, simplify
 from hal.runtime.overlap cimport Spread, may_overlap, open_spread, spread_along
-from hal.runtime.pool cimport Context, is_interrupted, pool_width
+from hal.runtime.pool cimport threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
 from hal.runtime.strided cimport Tiling, copy_nest, copy_nest_here
 from hal.runtime.transfer cimport is_small
@@ -119,7 +120,7 @@ cdef int copy_overlapping(Run* run, const Pass* current, const Command* command,
         return copy_nest(&run.context, tiling)
     # A temporary doubles the traffic, which only more than two threads make up for.
     if (nest.ndim == 1 and has_equal_strides(nest) and nest.itemsize <= CHUNK_COST
-            and (pool_width(run.context.pool) <= 2 or is_small(command.length))):
+            and (threads_of(&run.context) <= 2 or is_small(command.length))):
         return shift_items(&run.context, nest)
 
     # Broadcast axes take no room in the temporary.

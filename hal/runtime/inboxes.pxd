@@ -7,7 +7,14 @@ from hal.native.sync cimport (
     store_relaxed,
 )
 from hal.runtime.lock cimport lock, Lock, unlock
-from hal.runtime.pool cimport Task
+
+
+# Work that one thread starts and sees through. The pusher owns it until `run` is called.
+cdef struct Task:
+    Task* next
+    # May return another task of the same pool, to be run next.
+    Task* (*run)(Task*) noexcept nogil
+    bint brief  # a waiting thread may run it
 
 
 cdef enum:

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
+from hal.runtime.context cimport Context
 from hal.runtime.nest cimport Nest
-from hal.runtime.pool cimport Context
 from hal.runtime.sides cimport BlockSide
 
 

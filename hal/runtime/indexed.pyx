@@ -14,6 +14,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from hal.native.vector cimport LINE, end_streaming, read_once
+from hal.runtime.context cimport Context, is_interrupted
 from hal.runtime.grid cimport Grid, Picks, move_grid
 from hal.runtime.lock cimport Lock, lock, unlock
 from hal.runtime.machine cimport FAR, NEAR, STREAMED, path, reach_of
@@ -29,7 +30,7 @@ from hal.runtime.nest cimport (
     simplify,
     take_axis,
 )
-from hal.runtime.pool cimport Context, is_interrupted, parallel_for, pool_width
+from hal.runtime.pool cimport parallel_for, threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
 from hal.runtime.strided cimport Tiling, copy_tiles, count_pieces, plan_tiles
 from hal.runtime.transfer cimport is_small
@@ -359,8 +360,8 @@ cdef int copy_units(void* argument, int64_t unit, int64_t end_unit) noexcept nog
                 taken = min(end_unit - unit, groups - group)
             first += group * job.unit_pairs
             end = min(first + taken * job.unit_pairs, end)
-        copy_pairs(job, first, end, group, cursor.offsets, min(job.unit_rows, job.rows.extent - row),
-                   unit % tile_ranges * job.unit_tiles)
+        copy_pairs(job, first, end, group, cursor.offsets,
+                   min(job.unit_rows, job.rows.extent - row), unit % tile_ranges * job.unit_tiles)
         unit += taken
     if job.grid.reach == STREAMED:
         end_streaming()
@@ -400,7 +401,7 @@ cdef inline int64_t count_parts(const Job* job) noexcept nogil:
 
 cdef int copy_by_owner(Context* context, Job* job, int64_t pair_cost) noexcept nogil:
     """Copy pairs that may repeat a destination, in rounds that keep each unit short."""
-    cdef int64_t count = job.indexed.count, width = pool_width(context.pool)
+    cdef int64_t count = job.indexed.count, width = threads_of(context)
     cdef int64_t parts = count_parts(job)
     job.owners = min(count_pieces(width, parts), max(count * pair_cost // share_cost(), 1))
     # Every owner reads every index, which takes longer than moving a small block in the cache.

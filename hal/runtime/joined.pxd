@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from hal.runtime.casts cimport Number
-from hal.runtime.pool cimport Context
+from hal.runtime.context cimport Context
 
 
 cdef struct Piece:

@@ -4,10 +4,11 @@ from libc.string cimport memcpy
 
 from hal.native.vector cimport LINE, end_streaming
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers
+from hal.runtime.context cimport Context, is_interrupted
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.machine cimport STREAMED, Reach, reach_of
 from hal.runtime.nest cimport MOST_AXES
-from hal.runtime.pool cimport Context, is_interrupted, parallel_for
+from hal.runtime.pool cimport parallel_for
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.strided cimport copy_strided, count_pieces
 from hal.runtime.transfer cimport copy_part
@@ -128,9 +129,10 @@ cdef int copy_pieces(void* argument, int64_t first, int64_t end) noexcept nogil:
     for piece in range(first, end):
         start = start_of(join, piece)
         shape[join.axis] = join.pieces[piece].end - start
-        if copy_strided((<Strided*>argument).context, join.dst + start * join.dst_strides[join.axis],
-                        join.dst_strides, join.pieces[piece].src,
-                        join.src_strides + piece * join.ndim, join.ndim, shape, join.itemsize):
+        if copy_strided((<Strided*>argument).context,
+                        join.dst + start * join.dst_strides[join.axis], join.dst_strides,
+                        join.pieces[piece].src, join.src_strides + piece * join.ndim, join.ndim,
+                        shape, join.itemsize):
             return 1
     return 0
 

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from hal.native.sync cimport (
     add_relaxed, Atomic, coarse_now, load_relaxed, now, replace_seq, store_relaxed,
 )
-from hal.runtime.pool cimport Body, Condition, Context, is_interrupted
+from hal.runtime.context cimport Body, Condition, Context, is_interrupted
 from hal.runtime.tuning cimport BYTES_PER_NANOSECOND, CHUNK_COST
 
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from hal.native.vector cimport VectorPath
-from hal.runtime.pool cimport Context
+from hal.runtime.context cimport Context
 
 
 # Where the bytes of a whole command fit, which decides how they are best stored.

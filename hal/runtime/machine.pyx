@@ -4,7 +4,8 @@ import os
 from libc.stdint cimport int64_t
 
 from hal.native.vector cimport VectorPath
-from hal.runtime.pool cimport Context, pool_width
+from hal.runtime.context cimport Context
+from hal.runtime.pool cimport threads_of
 
 
 cdef extern from "vector_paths.h":
@@ -79,11 +80,11 @@ def set_vector_path(str name):
 
 
 cdef int64_t cached_bytes(const Context* context) noexcept nogil:
-    return last_cache * ((pool_width(context.pool) + last_cache_sharers - 1) // last_cache_sharers)
+    return last_cache * ((threads_of(context) + last_cache_sharers - 1) // last_cache_sharers)
 
 
 cdef Reach reach_of(const Context* context, int64_t touched_bytes) noexcept nogil:
-    if touched_bytes <= own_cache or touched_bytes <= own_cache * pool_width(context.pool):
+    if touched_bytes <= own_cache or touched_bytes <= own_cache * threads_of(context):
         return NEAR
     cdef int64_t cached = cached_bytes(context)
     # Work that overflows the cache by a little still hits it often enough to beat streaming.

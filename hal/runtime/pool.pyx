@@ -12,6 +12,7 @@ from hal.native.sync cimport (
     or_seq, pthread_atfork, relax, replace_seq, scatter, sched_yield, sleep_while, start_thread,
     store_relaxed, store_seq, swap_seq, this_thread, wake,
 )
+from hal.runtime.context cimport is_interrupted
 from hal.runtime.inboxes cimport Inboxes, pop_task, push_task
 from hal.runtime.interpreter cimport drop_thread_state
 from hal.runtime.lanes cimport deal, Job, Lane, MOST_LANES, open_job, take_chunks
@@ -311,17 +312,6 @@ cdef bint pool_help(Pool* pool, Condition done, void* argument, int64_t deadline
 
 # Loops
 
-cdef bint is_interrupted(Context* context) noexcept nogil:
-    if context.poll != NULL and context.poller == this_thread():
-        if context.next_poll == 0:
-            context.next_poll = coarse_now() + POLL_NANOSECONDS
-        elif coarse_now() >= context.next_poll and not load_relaxed(&context.interrupted):
-            if context.poll(context):
-                store_relaxed(&context.interrupted, 1)
-            context.next_poll = coarse_now() + POLL_NANOSECONDS
-    return load_relaxed(&context.interrupted)
-
-
 cdef inline int64_t free_seats(int64_t state) noexcept nogil:
     return (state >> SEATS_SHIFT & HELPERS) - (state & HELPERS) if state & OPEN else 0
 
@@ -441,7 +431,7 @@ cdef bint is_worth_waking(Pool* pool, int threads, double cost) noexcept nogil:
 
 cdef int run_job(Job* job, double cost, bint bounded) noexcept nogil:
     """Run units [job.first, job.end). A negative cost is unknown."""
-    cdef Pool* pool = job.context.pool
+    cdef Pool* pool = <Pool*>job.context.pool
     cdef Lane lanes[MOST_LANES]
     cdef Posting* posting = NULL
     cdef int threads = min(<int64_t>pool_width(pool), job.end - job.first)

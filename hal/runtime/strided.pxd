@@ -1,10 +1,10 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from hal.native.vector cimport LANE, MOST_SHUFFLE_INPUTS
+from hal.runtime.context cimport Context
 from hal.runtime.grid cimport Grid
 from hal.runtime.machine cimport Reach
 from hal.runtime.nest cimport Axis, Nest
-from hal.runtime.pool cimport Context
 
 
 cdef enum Method:

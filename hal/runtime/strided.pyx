@@ -4,6 +4,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from hal.native.vector cimport LANE, LINE, MOST_SHUFFLE_INPUTS, NO_BYTE, end_streaming, prefetch
+from hal.runtime.context cimport Context
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.machine cimport NEAR, STREAMED, Reach, path, reach_of
 from hal.runtime.nest cimport (
@@ -18,7 +19,7 @@ from hal.runtime.nest cimport (
     simplify,
     take_axis,
 )
-from hal.runtime.pool cimport Context, parallel_for
+from hal.runtime.pool cimport parallel_for
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.transfer cimport copy_part, fill_part, is_small, parallel_fill, parallel_move
 from hal.runtime.tuning cimport (

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memmove
 
+from hal.runtime.context cimport Context
 from hal.runtime.machine cimport Reach
-from hal.runtime.pool cimport Context
 from hal.runtime.tuning cimport CHUNK_COST, share_cost
 
 

@@ -4,8 +4,9 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcmp, memcpy, memmove, memset
 
 from hal.native.vector cimport LANE, LINE, end_streaming
+from hal.runtime.context cimport Context, is_interrupted
 from hal.runtime.machine cimport FAR, NEAR, STREAMED, Reach, cached_bytes, path, reach_of
-from hal.runtime.pool cimport Context, is_interrupted, parallel_for, pool_width
+from hal.runtime.pool cimport parallel_for, threads_of
 from hal.runtime.tuning cimport (
     CHUNK_COST,
     FILL_SPEEDUP,
@@ -249,7 +250,8 @@ cdef int parallel_fill(Context* context, char* dst, int64_t length, const char* 
     if is_small(length // FILL_SPEEDUP):
         fill_bytes(dst, length, pattern, pattern_length)
         return 0
-    cdef Transfer fill = Transfer(dst, pattern, length, pattern_length, reach_of(context, length), 0)
+    cdef Transfer fill = Transfer(dst, pattern, length, pattern_length, reach_of(context, length),
+                                  0)
     if fill.reach == STREAMED and pattern_length <= LINE:
         fill.kept = cached_bytes(context) * 3 // 4 * STRIPE // length & -PAGE
     return run_transfer(context, fill, length // FILL_SPEEDUP)
@@ -315,7 +317,7 @@ cdef int move_overlapping(Context* context, char* dst, const char* src,
     cdef Shift shift
     shift.distance = llabs(dst - src)
     cdef int64_t strips = (shift.distance + PAGE - 1) // PAGE
-    cdef int64_t segments = min(SEAM_BYTES // shift.distance + 1, 4 * pool_width(context.pool))
+    cdef int64_t segments = min(SEAM_BYTES // shift.distance + 1, 4 * threads_of(context))
     cdef int64_t start, done = 0
     while done < length:
         shift.length = min(length - done, max(strips, segments) * CHUNK_COST)

@@ -6,8 +6,8 @@ from libc.string cimport memset
 from hal.core.allocator cimport Allocator, Request
 from hal.core.backend cimport Backend
 from hal.core.buffer cimport Buffer
+from hal.runtime.context cimport Context
 from hal.runtime.lock cimport Lock, lock, unlock
-from hal.runtime.pool cimport Context
 from hal.runtime.transfer cimport parallel_fill
 from hal.vulkan cimport loader
 from hal.vulkan.api cimport *
@@ -102,6 +102,7 @@ cdef class VulkanBuffer(Buffer):
     # A subspan has neither, but an `owner`.
     cdef Account account
     cdef Place block
+    cdef object __weakref__  # in the class that has __dealloc__, so that it is cleared before that
 
     def __dealloc__(self):
         if self.account is not None and not loader.is_forked:

@@ -11,7 +11,7 @@ from hal.core.run cimport FAILED, OUT_OF_MEMORY, Pass, Run, fail_command, has_fa
 from hal.host.processor cimport execute_command
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.sync cimport load_relaxed
-from hal.runtime.pool cimport Pool, is_interrupted
+from hal.runtime.context cimport is_interrupted
 from hal.runtime.trace cimport Span, close_span, is_tracing, open_span
 from hal.vulkan.api cimport *
 from hal.vulkan.blocks cimport perform_blocks
@@ -50,7 +50,7 @@ cdef bint suits_host(Stream* stream, const Pass* current, const Command* command
 cdef VkResult perform_on_host(Stream* stream, const Pass* current,
                               const Command* command) noexcept nogil:
     cdef VkResult result = stream.has_work and settle(stream)
-    cdef Pool* own = stream.run.context.pool
+    cdef void* own = stream.run.context.pool
     if result == VK_SUCCESS:
         stream.run.context.pool = stream.toolkit.host_pool
         execute_command(stream.run, current, command)

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from hal.core.command cimport Command
 from hal.core.run cimport Pass, Run
-from hal.runtime.pool cimport Context
+from hal.runtime.context cimport Context
 from hal.vulkan.api cimport VkCommandBuffer, VkResult, VkSemaphore
 from hal.vulkan.encoder cimport Encoder, Toolkit
 from hal.vulkan.heap cimport Place

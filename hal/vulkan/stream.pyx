@@ -6,8 +6,9 @@ from libc.string cimport memcpy
 from hal.core.command cimport Command
 from hal.core.run cimport Pass
 from hal.native.sync cimport load_relaxed, now, relax, store_relaxed
+from hal.runtime.context cimport Context, is_interrupted
 from hal.runtime.lock cimport lock, unlock
-from hal.runtime.pool cimport Context, is_interrupted, parallel_for
+from hal.runtime.pool cimport parallel_for
 from hal.runtime.strided cimport copy_strided
 from hal.runtime.transfer cimport parallel_move
 from hal.runtime.tuning cimport COMMAND_COST, POLL_NANOSECONDS

@@ -133,8 +133,9 @@ def test_an_array_whose_finalizer_frees_its_memory_is_kept(make):
 
 @pytest.mark.parametrize("align", [False, True])
 @pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
-def test_a_view_of_some_fields_is_no_destination(align, kind):
-    table = np.ones(100_000, np.dtype("i1,i1,i2", align=align)).view(kind)
+@pytest.mark.parametrize("count", [3, 100_000])
+def test_a_view_of_some_fields_is_no_destination(align, kind, count):
+    table = np.ones(count, np.dtype("i1,i1,i2", align=align)).view(kind)
     some = table[["f0", "f2"]]
     with pytest.raises(hal.InvalidArgumentError, match="only some fields"):
         hal.copy(some, np.zeros_like(some))

@@ -59,7 +59,7 @@ def random_program(random, length):
         destination = random_view(random, shape, True)
         if shape in made and random.random() < 0.15:
             index = len(made) - 1 - made[::-1].index(shape)
-            destination = lambda pools, index=index: pools[index]  # noqa: E731
+            destination = lambda pools, index=index: pools[index]
         sources = [source(name == "apply"), source(False)][: function.nin]
         if name == "apply":
             if function.nin == 2:
@@ -227,6 +227,18 @@ def test_a_small_apply_with_interleaved_outputs_stays_in_its_place():
         commands.apply(np.add, large, 1, out=large)
     commands.run()
     assert halves.tolist() == [[3, 3, 3, 1, 1, 1]] * 4
+
+
+def test_outputs_in_two_slots_may_interleave_but_not_overlap():
+    halves = np.zeros((4, 7), int)
+    with hal.device().command_buffer() as commands:
+        a, b = (commands.slot(name, 28, int).reshape(4, 7) for name in "ab")
+        commands.apply(np.divmod, np.full((4, 3), 7), 2, out=(a[:, :3], b[:, 3:6]))
+    commands.run({"a": halves, "b": halves})
+    assert halves.tolist() == [[3, 3, 3, 1, 1, 1, 0]] * 4
+    memory = np.zeros(29, int)
+    with pytest.raises(hal.ExecutionError, match="overlaps"):
+        commands.run({"a": memory[1:], "b": memory[:-1]})
 
 
 def test_the_temporaries_of_a_chain_take_no_memory():

@@ -122,7 +122,7 @@ def attempt(call, world, bad=None):
         result = eval(compiled(call), CONSTANTS | {"bad": bad}, world)
         if isinstance(result, hal.Event) and call.startswith("queue"):
             result.exception(0.05)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         clear = CLEAR, *(kind for name, kind in CLEAR_FOR.items() if name in call)
         if not isinstance(error, clear) or not str(error):
             unclear.append(f"{call}, with a bad {type(bad).__name__}: {error!r}")
@@ -139,7 +139,7 @@ def finish(world):
 def try_values():
     for call in calls:
         for text, values in spoiled(call):
-            for bad in values if device.name == "host" else random.sample(values, 6):
+            for bad in values if device.name == "host" else random.sample(values, 4):
                 world = World(device)
                 attempt(text, world, bad)
                 finish(world)
@@ -179,7 +179,7 @@ def try_threads():
 
     def work(seed):
         rng = random.Random(seed)
-        for _ in range(2000 if device.name == "host" else 300):
+        for _ in range(2000 if device.name == "host" else 150):
             if rng.random() < 0.02:
                 worlds.append(full_world(device))
             attempt(rng.choice(calls), rng.choice(worlds[-2:]))

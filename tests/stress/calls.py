@@ -119,10 +119,23 @@ device.load_executable({"nothing": NOTHING}, layout="in void x, int8 a", tag="a"
 executable["nothing"]
 executable[0]
 """
-OBJECTS = (
-    "device allocator buffer view mapping recording ready command_event queue event gate "
-    "semaphore timepoint executable kernel"
-).split()
+OBJECTS = [
+    "device",
+    "allocator",
+    "buffer",
+    "view",
+    "mapping",
+    "recording",
+    "ready",
+    "command_event",
+    "queue",
+    "event",
+    "gate",
+    "semaphore",
+    "timepoint",
+    "executable",
+    "kernel",
+]
 LOOKS = "repr({0})\nrepr(copy.copy({0}))\npickle.loads(pickle.dumps({0}))\nread_all({0})\n"
 
 

@@ -3,11 +3,12 @@
 import argparse
 import asyncio
 import contextlib
+import ctypes
 import os
 import pickle
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -81,19 +82,25 @@ def own_devices(rng, device):
         assert np.array_equal(own.queue().apply(np.negative, x).result(), -x)
 
 
-def work(seed, deadline):
+def work(seed, goes_on):
     rng, devices, jobs = random.Random(seed), list(map(hal.device, hal.devices())), 0
-    while time.monotonic() < deadline:
+    while goes_on(jobs):
         job = rng.choice([arrays, chains, queues, failures, awaiting, sharing, own_devices])
         job(rng, rng.choice(devices))
         jobs += 1
     return jobs
 
 
+def for_seconds(seconds):
+    deadline = time.monotonic() + seconds
+    return lambda jobs: time.monotonic() < deadline
+
+
 def holdings():
     """Idle memory is bounded by the pool's own rules, so it is given back first."""
     for name in hal.devices():
         hal.device(name).allocator.trim()
+    ctypes.CDLL(None).malloc_trim(0)  # what NumPy has freed
     with open("/proc/self/statm") as file:
         resident = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
     threads, descriptors = (len(os.listdir(f"/proc/self/{name}")) for name in ("task", "fd"))
@@ -106,9 +113,8 @@ def main():
     seconds, samples, jobs = parser.parse_args().seconds, [], 0
     with ThreadPoolExecutor(4) as threads:
         for sample in range(SAMPLES):
-            deadline = time.monotonic() + seconds / SAMPLES
-            running = [threads.submit(work, 4 * sample + k, deadline) for k in range(4)]
-            jobs += sum(each.result() for each in wait(running).done)
+            seeds = range(4 * sample, 4 * sample + 4)
+            jobs += sum(threads.map(work, seeds, [for_seconds(seconds / SAMPLES)] * 4))
             samples.append(holdings())
             print(f"{jobs:>9,} jobs  {samples[-1]}", flush=True)
     # What a thread has yet to drop can add to one sample, but a leak adds to all later ones.

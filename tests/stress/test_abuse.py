@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,10 @@ def test_calls_without_memory():
     run("abuse.py", "host", "capped")
 
 
-@pytest.mark.unsanitized
-def test_a_short_soak():
-    run("soak.py", "--seconds=2")
+def test_the_jobs_of_the_soak_from_several_threads():
+    work = runpy.run_path(str(HERE / "soak.py"))["work"]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(4), [lambda jobs: jobs < 30] * 4)) == [30] * 4
 
 
 def test_every_public_function_and_method_is_called():

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hal.runtime.tuning import set_share_cost
 
 import hal
 from hal.runtime import machine
-from hal.runtime.tuning import set_share_cost
 
 NOISE = np.random.default_rng(0).integers(0, 256, 1_000_003, np.uint8)
 CACHES = [(0, 0), (0, 4000), (0, 1 << 30), (1 << 30, 1 << 30)]
