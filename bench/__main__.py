@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,7 @@ def parse_options():
     add("rows", nargs="?", default="", help='a regular expression, searched in "file: title"')
     add("-p", "--peers", help='libraries to run beside hal, such as "numpy,torch"; "" for none')
     add("-s", "--seconds", type=float, default=0.2, help="how long to time each side")
-    add("-r", "--repeat", type=int, default=1, help="take the median of this many processes")
+    add("-r", "--repeat", type=int, default=1, help="give each side its best of this many runs")
     add("--markdown", action="store_true", help="print the table as Markdown")
     add("--plot", metavar="FILE", help="draw the sweep's bandwidth by size, as .png or .svg")
     add("--list", action="store_true", help="name the rows and their sides, and run nothing")
@@ -58,7 +57,7 @@ def summarize(reports, repeat):
         return "FAILED"
     if any("missing" in report for report in reports):
         return "missing"
-    return Figure(statistics.median(report["value"] for report in reports), reports[0]["unit"])
+    return Figure(min(report["value"] for report in reports), reports[0]["unit"])
 
 
 def main():

@@ -171,3 +171,20 @@ def test_floating_point_errors_follow_errstate(count, low_share_cost):
 def test_overflow_in_a_cast_is_reported():
     with pytest.warns(RuntimeWarning, match="overflow"):
         hal.apply(np.add, np.full(9, 1e300), 1, out=np.empty(9, np.float32))
+
+
+@pytest.mark.parametrize("dtype", "bBhHiIlLqQ")
+def test_a_python_int_is_taken_up_to_the_limits_of_its_dtype(dtype):
+    x, limits = np.zeros(3, dtype), np.iinfo(dtype)
+    for number in limits.min, limits.max, min(limits.max, 2**31 - 1), 1:
+        assert hal.apply(np.add, x, number).tolist() == [number] * 3
+    for number in limits.min - 1, limits.max + 1:
+        with pytest.raises(OverflowError):
+            hal.apply(np.add, x, number)
+
+
+def test_a_brief_queued_apply_fails_through_its_event():
+    x, queue = np.arange(3), hal.device().queue()
+    for _ in range(100):  # until its pace is known
+        assert queue.apply(np.power, x, x).result().tolist() == [1, 1, 4]
+    assert isinstance(queue.apply(np.power, x, -x).exception().__cause__, ValueError)

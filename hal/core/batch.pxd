@@ -17,7 +17,7 @@ cdef class Batch(Payload):
     cdef Pass* passes
     cdef int64_t pass_count
     cdef int64_t total
-    cdef int64_t cost  # INT64_MAX if it has a kernel
+    cdef int64_t cost  # INT64_MAX if it is not known
     cdef Pass only  # `passes` points here if there is one
     cdef Command lone  # with a detail of its own
     cdef list parts  # the Program or Bound of each pass; None for a lone command

@@ -5,7 +5,8 @@ from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
 
 from hal.core.bindings cimport bind, Bound
-from hal.core.command cimport Access, is_transfer, list_accesses, name_of
+from hal.core.brief cimport is_brief
+from hal.core.command cimport Access, APPLY, is_transfer, list_accesses, name_of
 from hal.core.draft cimport kept_by
 from hal.core.footprint cimport Footprint, footprint_of, footprint_of_accesses, union_of
 from hal.core.mapping cimport scoped_ranges
@@ -131,7 +132,10 @@ cdef Batch batch_of_draft(Backend device, Draft* draft):
         memcpy(batch.lone.detail, draft.command.detail, draft.command.detail_size)
     batch.only = Pass(&batch.lone, 1, NULL, NULL, 0, NULL)
     batch.passes, batch.pass_count, batch.total = &batch.only, 1, 1
-    batch.cost = draft.command.length if is_transfer(&draft.command) else INT64_MAX
+    batch.cost = draft.command.length
+    # An apply's length is brief only if its loop is bounded and has been timed.
+    if not (is_transfer(&draft.command) or draft.command.kind == APPLY and is_brief(batch.cost)):
+        batch.cost = INT64_MAX
     if device.is_host and 1 <= draft.kept_count <= 2:
         batch.first_kept = hold(<object>draft.kept[0])
         batch.last_kept = hold(<object>draft.kept[draft.kept_count - 1])

@@ -4,7 +4,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport Py_TYPE, PyTypeObject
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int16_t, int32_t, int64_t
 from libc.string cimport memcpy
 
 from hal.core.checks cimport PyLong_AsLongLongAndOverflow
@@ -40,6 +40,25 @@ cdef inline bint store_real(char* target, cnp.dtype dtype, double number) noexce
     return True
 
 
+cdef inline bint store_integer(char* target, cnp.dtype dtype, int32_t number) noexcept:
+    cdef int size = dtype.itemsize
+    cdef bint is_signed = cnp.PyTypeNum_ISSIGNED(dtype.type_num)
+    cdef int64_t end = <int64_t>1 << (8 * min(size, 4) - is_signed)
+    if not (-end if is_signed else 0) <= number < end:
+        return False
+    cdef int16_t narrow = number
+    cdef int64_t wide = number
+    if size == 1:
+        target[0] = number
+    elif size == 2:
+        memcpy(target, &narrow, 2)
+    elif size == 4:
+        memcpy(target, &number, 4)
+    else:
+        memcpy(target, &wide, 8)
+    return True
+
+
 cdef inline bint store_quickly(char* target, cnp.dtype dtype, object value) noexcept:
     """Store `value` as PyArray_Pack would, for a dtype in native order; or return false."""
     cdef int64_t whole
@@ -52,13 +71,9 @@ cdef inline bint store_quickly(char* target, cnp.dtype dtype, object value) noex
         half = <int32_t>whole
         if overflow or half != whole:
             return False
-        if dtype.type_num == cnp.NPY_INT64:
-            memcpy(target, &whole, sizeof(whole))
-        elif dtype.type_num == cnp.NPY_INT32:
-            memcpy(target, &half, sizeof(half))
-        else:
-            return store_real(target, dtype, half)
-        return True
+        if cnp.PyTypeNum_ISINTEGER(dtype.type_num):
+            return store_integer(target, dtype, half)
+        return store_real(target, dtype, half)
     if Py_TYPE(value) != dtype.typeobj or not is_common_number(dtype.typeobj):
         return False
     if dtype.itemsize == 4:
