@@ -136,7 +136,7 @@ def full(shape, fill_value, dtype=None, order="C", *, bint shared=False):
     if dtype is None:
         dtype = np.asarray(storable_value(fill_value, FLOAT64)).dtype
     array = allocate_shaped(shape, dtype, Form(is_fortran(order), False, shared))
-    if filled_tiny(array, fill_value):
+    if filled_tiny(array, fill_value, True):
         return array
     open_draft(&draft)
     try:

@@ -16,7 +16,7 @@ def fill(dst, pattern, offset=0, length=None):
     memory it is bytes of any length, a NumPy scalar, or an int from 0 to 255.
     """
     cdef Draft draft
-    if offset is ZERO and length is None and filled_tiny(dst, pattern):
+    if offset is ZERO and length is None and filled_tiny(dst, pattern, True):
         return
     open_draft(&draft)
     try:

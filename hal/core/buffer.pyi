@@ -58,7 +58,7 @@ class Buffer:
         length: SupportsIndex | None = None,
         mode: MappingMode = ...,
     ) -> Mapping:
-        """Open a range to the host. Work that conflicts with a SCOPED mapping is refused."""
+        """Open a range to the host. A SCOPED mapping bars runs and submissions that conflict."""
     def asarray(self, dtype: DTypeLike = ..., shape: Shape | None = None) -> NDArray[Any]:
         """Return an array on the buffer's bytes, without a copy. One axis of `shape` may be -1."""
     def view(self, dtype: DTypeLike, shape: Shape | None = None) -> BufferView:

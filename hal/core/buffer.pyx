@@ -111,7 +111,7 @@ cdef class Buffer(Mappable):
 
     @cython.binding(True)
     def map(self, access, offset=0, length=None, mode=MappingMode.SCOPED):
-        """Open a range to the host. Work that conflicts with a SCOPED mapping is refused."""
+        """Open a range to the host. A SCOPED mapping bars runs and submissions that conflict."""
         cdef Mapping mapping = open_mapping(self, access, offset, length, mode)
         try:
             if is_work_pending():

@@ -234,7 +234,7 @@ cdef class CommandBuffer:
         """
         cdef Run run
         cdef Pass only
-        cdef Program program = current_program(self)
+        cdef Program program = ready(self)
         if bindings is None and needs_no_batch(self, program):
             only = pass_of(program, True)
             open_run(&run, &only, 1, to_size(repeat, "repeat"))
@@ -375,8 +375,8 @@ cdef set mark_event(CommandBuffer commands, object event, object stage):
 
 cdef inline bint needs_no_batch(CommandBuffer commands, Program program) noexcept:
     """Whether a run has nothing to check, bind, use up or wait for."""
-    return (program is not None and program.sealed and not program.slots and not program.revocables
-            and commands.device.is_host and not commands.device.closed and not commands.one_shot
+    return (not program.slots and not program.revocables and not commands.one_shot
+            and commands.device.is_host and not commands.device.closed
             and not scoped_ranges and not is_work_pending())
 
 

@@ -91,7 +91,7 @@ cdef class Queue:
         cdef Draft draft
         if wait is () and signal is () and offset is ZERO and length is None:
             with cython.critical_section(self.ledger):
-                if is_clear(self) and filled_tiny(dst, pattern):
+                if is_clear(self) and filled_tiny(dst, pattern, False):
                     return new_event()
         open_draft(&draft)
         try:

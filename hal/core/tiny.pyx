@@ -9,6 +9,7 @@ from libc.string cimport memset
 
 from hal.core.brief cimport is_brief
 from hal.core.operand cimport holds_pointers
+from hal.core.scalars cimport store_quickly
 from hal.runtime.grid cimport Grid, Picks, move_grid
 from hal.runtime.machine cimport NEAR, path
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
@@ -36,6 +37,7 @@ cdef extern from "numpy/arrayobject.h":
     int PyArray_Pack(cnp.PyArray_Descr*, void* item, object value) except -1
     bint is_same_type "PyArray_EquivTypes"(cnp.PyArray_Descr*, cnp.PyArray_Descr*)
     bint is_writable "PyArray_ISWRITEABLE"(const Array*)
+    bint is_native "PyArray_ISNOTSWAPPED"(const Array*)
     bint is_contiguous "PyArray_IS_C_CONTIGUOUS"(const Array*)
     bint is_contiguous_and_native "PyArray_ISCARRAY_RO"(const Array*)
 
@@ -138,7 +140,7 @@ cdef bint copied_tiny(object dst, object src) noexcept:
     return True
 
 
-cdef bint filled_tiny(object dst, object value) except -1:
+cdef bint filled_tiny(object dst, object value, bint may_warn) except -1:
     if not ((type(value) is float or type(value) is int or isinstance(value, cnp.number))
             and is_destination(dst) and cnp.PyTypeNum_ISNUMBER(type_of(as_array(dst)))):
         return False
@@ -152,8 +154,11 @@ cdef bint filled_tiny(object dst, object value) except -1:
     if not (is_brief(count * itemsize)
             and (is_flat or open_plane(&plane, target, count, &written))):
         return False
-    memset(item, 0, sizeof(item))  # padding
-    PyArray_Pack(descr_of(target), item, value)
+    if not (is_native(target) and store_quickly(<char*>item, <cnp.dtype>descr_of(target), value)):
+        if not may_warn:
+            return False
+        memset(item, 0, sizeof(item))  # padding
+        PyArray_Pack(descr_of(target), item, value)
     if is_flat:
         fill_bytes(start, count * itemsize, <char*>item, itemsize)
     else:

@@ -112,7 +112,9 @@ cdef inline bint is_same_shape(const Operand* first, const Operand* second) noex
 
 cdef int refuse_mismatch(const char* what, const Operand* dst, const Operand* src) except -1:
     raise InvalidArgumentError(
-        f"{what.decode()} mismatch: dst is {summarize(dst)} and src is {summarize(src)}")
+        f"{what.decode()} mismatch: dst is {summarize(dst)} and src is {summarize(src)}"
+        + ("; to write only part of dst, slice it or give a length" if src.size < dst.size
+           and what.decode() != "dtype" else ""))
 
 
 cdef int copy_items(Draft* draft, const Operand* dst, const Operand* src) except -1:

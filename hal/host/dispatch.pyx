@@ -260,7 +260,7 @@ cdef Walk walk_of_binding(const Launch* launch, int index) noexcept nogil:
 cdef int require_apart(const Launch* launch, int first, int second) noexcept nogil:
     cdef char message[MESSAGE_SIZE]
     cdef Walk one = walk_of_binding(launch, first), other = walk_of_binding(launch, second)
-    cdef Meeting meeting = meeting_of(&one, &other)
+    cdef Meeting meeting = meeting_of(&launch.run.context, &one, &other)
     if meeting != MET:
         return 0 if meeting == APART else fail_for_memory(launch)
     snprintf(message, MESSAGE_SIZE, "bindings %d and %d are both outputs, and overlap", first,

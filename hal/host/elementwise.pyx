@@ -163,7 +163,7 @@ cdef int apply_with_overlap(Run* run, const Pass* current, const Command* comman
             if other < input_count:
                 endangered |= <uint64_t>interferes(&output, &operand) << other
             elif not application.outputs_disjoint and may_overlap(&output, &operand):
-                meeting = meeting_of(&output, &operand)
+                meeting = meeting_of(&run.context, &output, &operand)
                 if meeting == MET:
                     return fail_command(run, current, command, FAILED,
                                         "two of its outputs are bound to memory that overlaps")

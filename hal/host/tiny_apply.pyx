@@ -146,7 +146,9 @@ cdef object applied_tiny(object function, tuple inputs, object out, MakeOutput m
 
     cdef Loop loop = find_loop(function, types, count)
     cdef int64_t cost = measured_cost(&loop.routine, rows.items)
-    if not (cost >= 0 and is_brief(cost) and loop.routine.bounded and len(loop.output_dtypes) == 1):
+    # NumPy too keeps the GIL for a few items of any ufunc.
+    if not (cost >= 0 and is_brief(cost) and (loop.routine.bounded or loop.routine.is_ufunc)
+            and len(loop.output_dtypes) == 1):
         return None
     for index in range(count):
         if not (suits(&rows, loop, index) if rows.operands[index].layout != NULL else

@@ -43,8 +43,10 @@ def _resolve(ufunc, tuple types):
     if info.requires_pyapi:
         raise TypeError(f"the loop of {name} for {', '.join(map(str, dtypes[:ufunc.nin]))} needs "
                         "the interpreter, which apply runs without")
+    # Others' loops may iterate for as long as a value says, as SciPy's polynomials do.
+    bounded = getattr(np._core.umath, name, None) is ufunc
     return Loop(name, <uintptr_t>call_ufunc, <uintptr_t>info, dtypes[:ufunc.nin],
-                dtypes[ufunc.nin:], (ufunc, capsule), is_ufunc=True, bounded=True,
+                dtypes[ufunc.nin:], (ufunc, capsule), is_ufunc=True, bounded=bounded,
                 follows_errstate=not info.no_floatingpoint_errors)
 
 

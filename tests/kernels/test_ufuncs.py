@@ -1,6 +1,8 @@
 """Every ufunc, over every dtype that it has a loop for, against NumPy's own call."""
 
 import itertools
+import json
+import threading
 
 import numpy as np
 import pytest
@@ -131,3 +133,14 @@ def test_strings_and_times():
 def test_refusals_give_the_reason(function, inputs, reason):
     with pytest.raises(TypeError, match=reason):
         hal.apply(function, *inputs)
+
+
+def test_a_queued_loop_whose_cost_depends_on_its_values_never_runs_inside_the_call(tmp_path):
+    legendre = pytest.importorskip("scipy.special").eval_legendre
+    queue, degree, x = hal.device().queue(), np.array([2]), np.array([0.3])
+    for _ in range(300):
+        queue.apply(legendre, degree, x).wait()
+    with hal.trace(tmp_path / "trace.json"):
+        queue.apply(legendre, degree, x).wait()
+    spans = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert spans and threading.get_native_id() not in {span["tid"] for span in spans}

@@ -2,7 +2,9 @@
 
 import gc
 import threading
+import warnings
 
+import numpy as np
 import pytest
 
 import hal
@@ -197,3 +199,15 @@ def test_a_queued_mapping_sees_earlier_work_and_feeds_later_work(
     assert out.read() == b"\2\2\1\1"
     with pytest.raises(hal.FailedPreconditionError):
         queue.unmap(mapping)
+
+
+def test_a_fill_that_warns_follows_what_the_warning_queued():
+    queue, gate, x = hal.device().queue(), hal.device().user_event(), np.zeros(4, np.float32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda *_: queue.fill(x, 1, wait=gate)
+        done = queue.fill(x, 1e300)
+    gate.complete()
+    done.wait()
+    queue.synchronize()
+    assert np.isinf(x).all()
