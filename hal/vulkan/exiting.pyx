@@ -3,6 +3,7 @@
 NVIDIA's crash a daemon thread that is inside the driver. In a forked child they crash too, after
 stopping the parent's devices for good.
 """
+from cpython.pylifecycle cimport Py_AtExit
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdio cimport fflush
 from posix.dlfcn cimport dlsym
@@ -22,6 +23,7 @@ ctypedef int (*OnExit)(Handler handler, void* argument) noexcept nogil
 # Sequentially consistent: either the exit sees an entry, or the entrant sees `is_closed`.
 cdef Atomic entries
 cdef Atomic is_closed
+cdef int importing_process = getpid()
 
 
 cdef VkResult enter_driver() noexcept nogil:
@@ -60,3 +62,12 @@ cdef void precede_exit_handlers() noexcept nogil:
     cdef OnExit on_exit = <OnExit>dlsym(RTLD_DEFAULT, "on_exit")  # musl has none
     if on_exit != NULL:
         on_exit(handle_exit, <void*><intptr_t>getpid())
+
+
+cdef void handle_finalization() noexcept nogil:
+    """A driver or layer may register a handler at any call, which would run before ours."""
+    if getpid() == importing_process:
+        close_driver()
+
+
+Py_AtExit(handle_finalization)

@@ -231,7 +231,7 @@ def test_a_recording_keeps_its_kernel_alive():
 
 
 def test_ctrl_c_stops_a_dispatch():
-    idle = hal.device().load_executable(ctypes.CDLL(None).sched_yield, layout="")[0]
+    idle = hal.device().load_executable(ctypes.CDLL(None).pthread_getconcurrency, layout="")[0]
     previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_PROF, 0.05)
     try:

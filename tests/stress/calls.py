@@ -166,7 +166,7 @@ CONSTANTS = {
     "ALL": hal.MemoryAccess.READ | hal.MemoryAccess.WRITE,
     "STAGE": hal.ExecutionStage.ALL,
     "SCOPE": hal.AccessScope.ALL,
-    "NOTHING": ctypes.CDLL(None).sched_yield,  # a kernel that ignores its call and succeeds
+    "NOTHING": ctypes.CDLL(None).pthread_getconcurrency,  # ignores its call, returns 0
     "few": lambda count: count,
     "later": lambda seconds: seconds,
     **{each.__name__: each for each in (hal, os, copy, pickle, read_all, enter, clear)},

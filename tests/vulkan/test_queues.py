@@ -165,11 +165,12 @@ def test_exit_handlers_run_once_and_only_after_daemon_threads_stop(gpu, run_scri
         if os.fork() == 0:
             sys.exit(7)
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        probe.watch()  # as a layer does at its first submission
         threading.Thread(target=lambda: cb.run(repeat=1 << 50), daemon=True).start()
         while not byte[0]:
             time.sleep(0.001)
     """
-    assert run_script(source, exit_probe).stdout == "at rest\n"
+    assert run_script(source, exit_probe).stdout == "at rest\n" * 2
 
 
 def test_ctrl_c_stops_a_run_and_a_wait_but_not_queued_work(gpu, run_script):
