@@ -3,6 +3,7 @@
 import inspect
 import re
 import runpy
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,6 +45,8 @@ def run_or_skip(run_script, source):
     "page", [page for page in PAGES if SNIPPET.search(page.read_text())], ids=lambda path: path.name
 )
 def test_the_snippets_of_a_page_run_in_order(run_script, page):
+    if page.stem == "vulkan" and not (hal.devices()[1:] and shutil.which("glslangValidator")):
+        pytest.skip("needs a Vulkan device and glslang")
     run_or_skip(run_script, "\n".join(SNIPPET.findall(page.read_text())))
 
 

@@ -190,7 +190,7 @@ cdef int broadcast(Request* request) except -1:
                 refuse_shapes(request)
     for index in range(request.input_count, request.count):
         operand = request.operands + index
-        if operand.layout != NULL and (ndim_of(operand) != request.ndim or memcmp(
+        if operand.layout != NULL and (ndim_of(operand) != request.ndim or request.ndim and memcmp(
                 extents_of(operand), request.shape, request.ndim * sizeof(int64_t))):
             refuse_shapes(request)
     for axis in range(request.ndim):

@@ -9,7 +9,7 @@ from hal.core.guard cimport is_work_pending, wait_until_run
 from hal.core.ledger cimport Handle, Ledger, ledgers
 from hal.core.outlook cimport blocked_calls, Outlook, outlook_of_running
 from hal.core.reports cimport leave_telling_to_parent, tell_all_untold, tell_if_untold
-from hal.core.retirement cimport retire_all
+from hal.core.retirement cimport retire_all, retire_line
 from hal.core.run cimport CANCELLED
 from hal.core.schedule cimport advance, cancel, carry_out
 from hal.core.waiting cimport current_call, set_current_call
@@ -79,6 +79,7 @@ cdef int drain(list closed_ledgers, const char* why) except -1:
 cdef int wind_up(list owners) except -1:
     retire_all()
     for ledger in owners:
+        retire_line((<Ledger>ledger).line)
         for failure in (<Ledger>ledger).failures():
             tell_if_untold((<Handle>failure).node.root)
     return 0

@@ -9,7 +9,7 @@ from hal.core.graph cimport (
 )
 from hal.core.listeners cimport listen, run_listener, stop_listening
 from hal.core.reports cimport collect_error, file_report, to_exception
-from hal.core.retirement cimport retire
+from hal.core.retirement cimport retire, retire_line
 from hal.core.run cimport NEVER_SIGNALLED
 from hal.core.schedule cimport finish, link
 from hal.core.waiting cimport wait_for_node
@@ -168,6 +168,7 @@ cdef UserEvent new_user_event():
 cdef object error_of(Node* node):
     error = collect_error(failure_of(node)) if node.failed else None
     retire(node)
+    retire_line(node.line)
     return error
 
 

@@ -135,6 +135,8 @@ cdef struct Node:
 cdef struct Line:
     Atomic references
     Atomic length
+    Atomic payloads  # of its nodes, not yet dropped
+    Atomic stuck_payloads  # as many as were left when someone gave up waiting for that
     Atomic blocked  # it has failures or a barrier, so nothing may bypass the graph
     uint64_t serial
     Pool* pool  # held; NULL for a user event's line

@@ -23,7 +23,7 @@ from hal.core.ledger cimport ASYNC, ASYNC_ORDERED, Handle, handle_of, orphan_led
 from hal.core.mapping cimport Mapping, needs_preparing, open_mapping, scoped_ranges
 from hal.core.payload cimport Payload
 from hal.core.reports cimport collect_error
-from hal.core.retirement cimport retire_all
+from hal.core.retirement cimport retire_line
 from hal.core.submission cimport (
     AFTER_ALL_EARLIER, BEFORE_ALL_LATER, check_links, enqueue, is_accepting, Links,
     require_accepting,
@@ -209,7 +209,7 @@ cdef class Queue:
             if not wait_for_node(handle.node, deadline):
                 raise TimeoutError(f"{self!r} has not finished after {timeout} s")
             handle = self.ledger.last_unsettled(through)
-        retire_all()
+        retire_line(self.ledger.line)
         handle = self.ledger.first_uncollected()
         if handle is not None:
             raise collect_error(handle.node)

@@ -230,6 +230,7 @@ cdef bint enter_line(Node* node, Ledger ledger, Payload payload, Agenda* agenda)
         if payload is not None:
             Py_INCREF(payload)
             node.payload = <PyObject*>payload
+            add_seq(&node.line.payloads, 1)
         claim_links(node)
         tidy(node.line, agenda)
         link(node)

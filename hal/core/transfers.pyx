@@ -67,7 +67,8 @@ cdef Operation* reserve_strided(Draft* draft, const char* name, const Operand* s
     """Start a STRIDED command over the items of `shaped`."""
     cdef int ndim = ndim_of(shaped)
     cdef Operation* operation = reserve_operation(draft, STRIDED, name, 2, ndim, captured)
-    memcpy(shape_of(operation), extents_of(shaped), ndim * sizeof(int64_t))
+    if ndim:  # NumPy has no shape for a scalar
+        memcpy(shape_of(operation), extents_of(shaped), ndim * sizeof(int64_t))
     draft.command.length = shaped.size
     return operation
 

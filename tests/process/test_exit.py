@@ -112,7 +112,7 @@ def test_daemon_threads_may_be_anywhere_in_hal(run):
         queue, semaphore = device.queue(), device.semaphore()
         steps = [
             lambda: hal.copy(dst, src),
-            lambda: queue.copy(dst, src).wait(),
+            lambda other=dst.copy(): queue.copy(other, src).wait(),
             lambda: queue.call(int).wait(),
             lambda: semaphore.wait(1),
         ]

@@ -158,3 +158,12 @@ def test_cancelling_a_task_leaves_the_work_intact(device, queue, make):
     gate.complete()
     event.wait(PATIENCE)
     assert buffer.read() == b"\1" * 4
+
+
+def test_a_wait_that_leaves_the_queue_idle_releases_all_its_operands(device):
+    queue, gate, cells = device.queue(), device.user_event(), bytearray(8)
+    queue.fill(cells, 1, wait=gate)
+    last = queue.marker()
+    gate.complete()
+    last.wait()
+    assert cells.pop() == 1
