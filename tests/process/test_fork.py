@@ -59,6 +59,7 @@ def test_inherited_work_fails_in_the_child_and_goes_on_in_the_parent(run):
     assert (finished.stdout, finished.stderr) == ("called back\n", "")
 
 
+@pytest.mark.unsanitized  # the child may inherit a lock of the sanitizer's allocator
 def test_fork_while_other_threads_use_everything(run):
     finished = run(
         CHILD,
