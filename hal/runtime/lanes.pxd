@@ -76,6 +76,8 @@ cdef inline bint take_chunks(Job* job, int home, Condition done, void* argument,
     """Run chunks until none is left, and return true; or until `done` or the deadline."""
     cdef int64_t take = job.first_take, spent = 0, units = 0, before = 0, elapsed
     cdef int64_t blocks, low, high, taken, begin, end
+    # What is stolen lies in another core's cache, and is slow there next time: so start small.
+    cdef int64_t theft = (take + 7) // 8
     cdef int visited = 0
     cdef Lane* lane = &job.lanes[home]
     if job.timed:
@@ -88,8 +90,12 @@ cdef inline bint take_chunks(Job* job, int home, Condition done, void* argument,
             lane = &job.lanes[(home + visited) % job.lane_count]
             continue
         taken = min(take, (high - low + 1) // 2 if job.timed else high - low)
+        if visited and not job.timed:
+            taken = min(taken, theft)
         if not replace_seq(&lane.blocks, blocks, blocks - (taken if visited else -(taken << 32))):
             continue
+        if visited:
+            theft = min(2 * theft, take)
         begin = job.first + (high - taken if visited else low) * job.block
         end = begin + min(taken * job.block, job.end - begin)
         if is_interrupted(job.context) or job.body(job.argument, begin, end):

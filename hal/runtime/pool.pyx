@@ -328,8 +328,11 @@ cdef bint has_free_seat(Pool* pool) noexcept nogil:
 cdef void recruit(Pool* pool, Posting* posting) noexcept nogil:
     """Wake at most two: each does the same when it joins, so a wide pool wakes as a tree."""
     cdef int _child
+    cdef int64_t idle
     for _child in range(2):
-        if free_seats(load_seq(&posting.state)) <= load_seq(&pool.idle) or not wake_one(pool):
+        # In this order: a worker takes a seat before it stops counting as idle.
+        idle = load_seq(&pool.idle)
+        if free_seats(load_seq(&posting.state)) <= idle or not wake_one(pool):
             return
 
 
