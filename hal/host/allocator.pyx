@@ -20,6 +20,7 @@ from hal.host.memory cimport (
     zero_if_untouched,
 )
 from hal.host.shared cimport SharedBlock
+from hal.native.methods cimport own_method
 from hal.native.sync cimport load_relaxed, replace_seq
 from hal.runtime.tuning cimport BRIEF_COST
 
@@ -134,3 +135,6 @@ cdef int zero_block(Block* block, int64_t size, object device) except -1:
 cdef SharedBlock acquire_shared(int64_t size):
     # Imported on first need, since it brings in multiprocessing.
     return <SharedBlock?>import_module("hal.host.handles").allocate_shared(size)
+
+
+own_method(HostAllocator, "allocate")

@@ -5,6 +5,7 @@ from cpython.object cimport PyTypeObject
 from hal.core cimport operand
 from hal.core.buffer cimport Buffer
 from hal.host.memory cimport release_block
+from hal.native.methods cimport own_method
 
 
 @cython.final
@@ -30,20 +31,6 @@ cdef class HostBuffer(Buffer):
         return HostBuffer.__new__(HostBuffer)
 
 
-cdef extern from *:
-    """
-    static int hal_own_method(PyTypeObject *kind, const char *name, PyObject *inherited) {
-        PyObject *own = PyDescr_NewMethod(kind, ((PyMethodDescrObject *)inherited)->d_method);
-        int status = own ? PyDict_SetItemString(kind->tp_dict, name, own) : -1;
-        Py_XDECREF(own);
-        PyType_Modified(kind);
-        return status;
-    }
-    """
-    int hal_own_method(PyTypeObject* kind, const char* name, object inherited) except -1
-
 operand.host_buffer_type = <PyTypeObject*>HostBuffer
-
-# CPython specializes the call of a built-in method only on the very class that defines it.
 for name in "copy_from", "fill", "read", "read_into", "subspan", "write":
-    hal_own_method(<PyTypeObject*>HostBuffer, name.encode(), getattr(Buffer, name))
+    own_method(HostBuffer, name)

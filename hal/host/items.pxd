@@ -27,6 +27,7 @@ cdef struct Hand:
     int last_flags
     Call call
     char* bindings[MOST_OPERANDS]
+    int64_t steps[MOST_OPERANDS]  # where they are not the command's own
     char message[MESSAGE_SIZE]
 
 

@@ -243,7 +243,7 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     cdef const Routine* routine = application.routine
     cdef char space[CHAIN_TILE_BYTES + (2 * MOST_OPERANDS + 1) * LINE]
     cdef char* origins[MOST_OPERANDS]
-    cdef int64_t steps[MOST_OPERANDS]
+    cdef int64_t* steps = hand.steps
     cdef Route routes[MOST_OPERANDS]
     cdef Cursor cursor
     cdef Box box
