@@ -39,7 +39,7 @@ def judge(row, own, peers):
         and (not row.against or {side, library_of(side)} & set(row.against))
     ]
     ratio = min(rivals) / own.value if rivals and own.value else None
-    target = "" if row.target is None else " ".join((f"{row.target:g}x", *row.against))
+    target = "" if row.target is None else f"{row.target:g}x {', '.join(row.against)}".strip()
     if ratio is None:
         return "", target
     return f"{ratio:.2f}x", target + (" MISSED" if target and round(ratio, 2) < row.target else "")
