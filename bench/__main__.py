@@ -20,7 +20,9 @@ def parse_options():
     add("rows", nargs="?", default="", help='a regular expression, searched in "file: title"')
     add("-p", "--peers", help='libraries to run beside hal, such as "numpy,torch"; "" for none')
     add("-s", "--seconds", type=float, default=0.2, help="how long to time each side")
-    add("-r", "--repeat", type=int, default=1, help="give each side its best of this many runs")
+    add(
+        "-r", "--repeat", type=int, default=1, help="give each side its best time of this many runs"
+    )
     add("--markdown", action="store_true", help="print the table as Markdown")
     add("--plot", metavar="FILE", help="draw the sweep's bandwidth by size, as .png or .svg")
     add("--list", action="store_true", help="name the rows and their sides, and run nothing")
@@ -57,7 +59,9 @@ def summarize(reports, repeat):
         return "FAILED"
     if any("missing" in report for report in reports):
         return "missing"
-    return Figure(min(report["value"] for report in reports), reports[0]["unit"])
+    unit = reports[0]["unit"]
+    choose = min if unit == "s" else max  # noise only adds time, and only hides memory
+    return Figure(choose(report["value"] for report in reports), unit)
 
 
 def main():

@@ -1,5 +1,6 @@
 """The arrays that every side of a row works on, so that no library gains from its allocator."""
 
+import ctypes
 import os
 
 import numpy as np
@@ -47,6 +48,12 @@ class Scatter:
         return np.array_equal(self.dst, expected)
 
 
+def give_back_free_memory():
+    """Otherwise work could grow into what an earlier row has freed, and seem to take nothing."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def resident_bytes():
+    give_back_free_memory()
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Figure, KiB, MiB, Row
-from operands import blank
+from operands import blank, give_back_free_memory
 
 import hal
 
@@ -255,6 +255,7 @@ def peak_growth(work):
 
     options, prices = options_and_prices(10_000_000)
     hal.device().allocator.trim()  # or the pool's idle pages could hide an allocation
+    give_back_free_memory()
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
     before = status("VmRSS")
     work(*options, *prices)

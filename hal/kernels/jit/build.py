@@ -13,7 +13,7 @@ from hal.kernels.jit.fingerprint import Fingerprint, UnknownValueError
 try:
     from hal.kernels.jit.linker import Code, ObjectCode, host_cpu
 except ModuleNotFoundError as error:
-    error.add_note("@hal.kernel and @hal.elementwise need numba: pip install 'host-hal[jit]'")
+    error.add_note("@hal.kernel and @hal.elementwise need numba: pip install numba")
     raise
 
 
