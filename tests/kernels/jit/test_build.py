@@ -148,7 +148,7 @@ def test_without_numba_the_error_says_what_to_install(compiled, monkeypatch):
     monkeypatch.setitem(sys.modules, "hal.kernels.jit.linker", None)
     with pytest.raises(ModuleNotFoundError) as caught:
         run(lambda x: x)
-    assert "host-hal[jit]" in caught.value.__notes__[0]
+    assert "pip install numba" in caught.value.__notes__[0]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs may lack masked stores")
