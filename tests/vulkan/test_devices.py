@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -123,7 +124,10 @@ def test_the_last_user_destroys_the_device_and_all_that_was_made(spy, saxpy_code
     gc.collect()
     assert spy.calls["vkDestroyDevice"] == 0
     del kept
-    gc.collect()
+    deadline = time.monotonic() + 30  # another thread lets go of a dropped queue, soon after
+    while not spy.calls["vkDestroyDevice"] and time.monotonic() < deadline:
+        gc.collect()
+        time.sleep(0.001)
     assert spy.calls["vkDestroyDevice"] == 1  # the validation layer reports what outlived it
     assert spy.calls["vkAllocateMemory"] == spy.calls["vkFreeMemory"] > 0
 
