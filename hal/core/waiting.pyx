@@ -143,7 +143,9 @@ cdef int require_hope(Wait* wait, tuple caller) except -1:
             or can_end(wait, Outlook(caller, True))):
         return 0
     blockage = blocked_calls.pop(caller, None)
-    if can_end(wait, Outlook(None, True)) and not is_over(wait):
+    # Looking again rules out a change since the first look, such as another call giving up.
+    if (can_end(wait, Outlook(None, True)) and not can_end(wait, Outlook(caller, True))
+            and not is_over(wait)):
         raise FailedPreconditionError(
             "this wait would never end: it is inside a queued call, and waits for work that "
             "cannot finish until that call returns")

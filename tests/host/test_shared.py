@@ -1,6 +1,5 @@
 """shared=True: memory that multiprocessing sends as a handle."""
 
-import os
 import pickle
 from multiprocessing.reduction import ForkingPickler
 
@@ -188,11 +187,17 @@ for _ in range(2):
         print("gone", flush=True)
 os.kill(os.getpid(), signal.SIGKILL)
 """
-    before = set(os.listdir("/dev/shm"))
     finished = run_script(PRELUDE + source, env={"TMPDIR": str(tmp_path)}, returncode=-9)
     assert finished.stdout == "gone\ngone\n"
     assert [path.name for path in tmp_path.iterdir()] == ["script.py"]
-    assert set(os.listdir("/dev/shm")) <= before
+
+
+def test_a_block_has_no_name_that_could_outlive_its_holders():
+    array = hal.zeros(MiB, np.uint8, shared=True)
+    with open("/proc/self/maps") as maps:
+        spans = [([int(end, 16) for end in line.split()[0].split("-")], line) for line in maps]
+    (line,) = (line for (start, end), line in spans if start <= array.ctypes.data < end)
+    assert "/memfd:" in line
 
 
 def test_pages_are_reserved_and_running_out_is_a_memory_error(run_script):

@@ -31,8 +31,8 @@ def test_each_blocking_call_answers(run):
             tiny.fill(bytearray(1), 1)
 
         for name, statement in {BLOCKING}.items():
-            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
+                threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
                 exec(compile(statement, name, "exec"))
             except KeyboardInterrupt:
                 continue
@@ -82,8 +82,9 @@ def test_closing_answers_while_the_threads_help_another_threads_run(run):
         threading.Thread(target=cb.run, daemon=True).start()
         while not out[1 << 25 :][: 1 << 16].any():  # the helper's half
             time.sleep(0.001)
-        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
             own.close()
         except KeyboardInterrupt:
             os._exit(0 if out[(3 << 24) - 1] == 0 else 1)
