@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from hal.core.command cimport Operation, parameters_of, regions_of, strides_of
 from hal.core.conversion cimport Conversion
 from hal.core.draft cimport Draft
-from hal.core.loop cimport GRAIN, Routine
+from hal.core.routine cimport GRAIN, Routine
 from hal.native.sync cimport load_relaxed
 from hal.runtime.tuning cimport BYTES_PER_NANOSECOND, CHAIN_TILE_BYTES, LEAST_TILE
 

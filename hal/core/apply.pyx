@@ -28,12 +28,13 @@ from hal.core.command cimport (
 from hal.core.conversion cimport Conversion, find_conversion, is_same_number
 from hal.core.draft cimport Draft, keep, reserve_operation
 from hal.core.float_errors cimport Policy, current_policy
-from hal.core.loop cimport MOST_OPERANDS, Loop, find_loop
+from hal.core.loop cimport Loop, find_loop
 from hal.core.memory cimport BufferView
 from hal.core.operand cimport (
     broadcast_strides, cover, describe, descr_of, extents_of, itemsize_of, ndim_of, Operand,
     require_distinct_items,
 )
+from hal.core.routine cimport MOST_OPERANDS
 from hal.core.scalars cimport is_known_by_class, store_quickly
 from hal.runtime.dimensions cimport merge_dimensions, order_dimensions
 from hal.runtime.tuning cimport BRIEF_COST

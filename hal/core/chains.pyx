@@ -26,8 +26,8 @@ from hal.core.command cimport (
     slot_index,
 )
 from hal.core.levels cimport resized
-from hal.core.loop cimport GRAIN, MOST_OPERANDS
 from hal.core.plan cimport Chain, Feed, Link
+from hal.core.routine cimport GRAIN, MOST_OPERANDS
 from hal.core.temporaries cimport Life, Temporaries, life_at
 from hal.core.walk cimport Walk, is_dense, is_same_walk, may_overlap, walk_of
 from hal.runtime.tuning cimport LEAST_TILE, CHAIN_TILE_BYTES

@@ -15,9 +15,9 @@ from hal.core.command cimport (
     slot_index,
 )
 from hal.core.levels cimport resized
-from hal.core.loop cimport GRAIN
 from hal.core.memory cimport Slot
 from hal.core.plan cimport HOME_ALIGNMENT, Chain, Home
+from hal.core.routine cimport GRAIN
 from hal.runtime.tuning cimport UNSHARED_TEMPORARY_BYTES
 
 

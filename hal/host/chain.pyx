@@ -3,8 +3,8 @@ from libc.stdint cimport int64_t
 
 from hal.core.apply cimport grains_in
 from hal.core.command cimport APPLY, Operation, resolve
-from hal.core.loop cimport GRAIN
 from hal.core.plan cimport Chain, Feed, Link
+from hal.core.routine cimport GRAIN
 from hal.core.run cimport fail_command, OUT_OF_MEMORY, Pass, Run
 from hal.host.items cimport apply_to_items, first_line, Hand, open_hand, transfer_items
 from hal.host.memory cimport acquire_block, Block, release_block

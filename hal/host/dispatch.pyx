@@ -12,7 +12,7 @@ from hal.core.dispatch cimport (
     scalar_offsets_of, sizes_of,
 )
 from hal.core.executable cimport MOST_BINDINGS, MOST_CONSTANT_BYTES, Entry
-from hal.core.loop cimport GRAIN
+from hal.core.routine cimport GRAIN
 from hal.core.run cimport BAD_INDEX, FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.core.walk cimport Walk
 from hal.host.marks cimport APART, MET, Meeting, meeting_of

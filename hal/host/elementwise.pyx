@@ -16,7 +16,7 @@ from hal.core.command cimport (
     strides_of,
 )
 from hal.core.dispatch cimport ranges_meet
-from hal.core.loop cimport GRAIN, MOST_OPERANDS
+from hal.core.routine cimport GRAIN, MOST_OPERANDS
 from hal.core.run cimport FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.core.walk cimport Walk, interferes, may_overlap, walk_of
 from hal.host.items cimport Hand, apply_to_items, first_line, open_hand

@@ -3,7 +3,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.command cimport Command, Operation
-from hal.core.loop cimport MOST_OPERANDS
+from hal.core.routine cimport MOST_OPERANDS
 from hal.core.run cimport Pass, Run
 from hal.native.kernel cimport MESSAGE_SIZE, Call
 from hal.native.vector cimport LINE

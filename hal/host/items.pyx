@@ -18,7 +18,7 @@ from hal.core.command cimport (
 )
 from hal.core.conversion cimport Conversion
 from hal.core.float_errors cimport describe_flags
-from hal.core.loop cimport GRAIN, MOST_OPERANDS, Routine
+from hal.core.routine cimport GRAIN, MOST_OPERANDS, Routine
 from hal.core.run cimport (
     BAD_INDEX, BAD_NUMBER, fail_command, fail_with_raised, FAILED, Pass, remark, Run,
 )
