@@ -4,12 +4,14 @@ cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int64_t
 
-from hal.core.checks cimport to_size
+from hal.core.checks cimport to_size, to_wait
 from hal.core.command cimport MOST_DIMENSIONS
-from hal.core.draft cimport Draft, close_draft, open_draft
-from hal.core.foreign cimport adopt, storable_value
+from hal.core.draft cimport Draft, close_draft, open_immediate_draft
+from hal.core.foreign cimport adopt, literal_to_array
+from hal.core.guard cimport may_conflict
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport BufferView, Memory, size_of, to_dtype, to_shape
+from hal.core.tensors cimport is_tensor
 from hal.core.tiny cimport copied_tiny, filled_tiny
 from hal.core.transfers cimport draft_copy, draft_fill
 from hal.host.allocator cimport acquire_shared, zero_block
@@ -134,11 +136,12 @@ def full(shape, fill_value, dtype=None, order="C", *, bint shared=False):
     """
     cdef Draft draft
     if dtype is None:
-        dtype = np.asarray(storable_value(fill_value, FLOAT64)).dtype
+        dtype = (adopt(fill_value, "fill_value") if is_tensor(fill_value)
+                 else literal_to_array(fill_value, None, "fill_value")).dtype
     array = allocate_shaped(shape, dtype, Form(is_fortran(order), False, shared))
     if filled_tiny(array, fill_value, True):
         return array
-    open_draft(&draft)
+    open_immediate_draft(&draft, True)
     try:
         draft_fill(&draft, array, fill_value, 0, None)
         run_now(&draft)
@@ -147,12 +150,13 @@ def full(shape, fill_value, dtype=None, order="C", *, bint shared=False):
     return array
 
 
-def clone(src, order="C", *, bint shared=False):
+def clone(src, order="C", *, bint shared=False, wait=True):
     """Return a contiguous copy of any operand as an ndarray. See `empty`.
 
     Untyped memory, such as a Buffer or bytes, gives one axis of uint8.
     """
     cdef Draft draft
+    cdef bint may_wait = to_wait(wait)
     cdef cnp.ndarray layout
     cdef Form form = Form(is_fortran(order), False, shared)
     if not cnp.PyArray_CheckExact(src) and not isinstance(src, (Memory, BufferView)):
@@ -162,11 +166,11 @@ def clone(src, order="C", *, bint shared=False):
         array = allocate(layout.ndim, <int64_t*>layout.shape, to_dtype(layout.descr), form)
     else:
         array = allocate(1, &(<Memory>src).size, UINT8, form)
-    if copied_tiny(array, src):
+    if not may_conflict() and copied_tiny(array, src):
         return array
-    open_draft(&draft)
+    open_immediate_draft(&draft, may_wait)
     try:
-        draft_copy(&draft, array, src, 0, 0, None)
+        draft_copy(&draft, array, src, None, None, None)
         run_now(&draft)
     finally:
         close_draft(&draft)

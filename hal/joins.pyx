@@ -8,15 +8,18 @@ from libc.string cimport memcpy
 from hal.arrays cimport new_array
 from hal.core cimport backend
 from hal.core.bits cimport FOR_TRANSFER, WRITE
-from hal.core.checks cimport to_axis, to_integer
-from hal.core.command cimport MOST_DIMENSIONS, Region
+from hal.core.checks cimport to_axis, to_integer, to_wait
+from hal.core.command cimport Access, MOST_DIMENSIONS
 from hal.core.conversion cimport Conversion, find_conversion
 from hal.core.draft cimport Draft, close_draft, open_draft
-from hal.core.foreign cimport adopt, adopt_tensor, is_tensor
+from hal.core.footprint cimport conflict
+from hal.core.foreign cimport adopt, literal_to_array, require_plain
+from hal.core.guard cimport may_conflict, wait_for_conflicts
 from hal.core.immediate cimport execute_with
-from hal.core.memory cimport BufferView, Memory, to_dtype
-from hal.core.operand cimport Operand, cover, describe, describe_layout, require_distinct_items
+from hal.core.memory cimport BufferView, Memory, owner_of, Revocable, to_dtype
+from hal.core.operand cimport access_to, describe, Operand, require_distinct_items
 from hal.core.run cimport Run, open_run
+from hal.core.tensors cimport adopt_tensor, is_tensor
 from hal.native.ndarray cimport array_on
 from hal.runtime.casts cimport NOT_A_NUMBER
 from hal.runtime.joined cimport Join, Piece, copy_joined
@@ -53,6 +56,7 @@ cdef struct Joining:
     int64_t size
     int64_t shape[MOST_DIMENSIONS]
     bint has_views  # an input is a BufferView, which only a command may read
+    bint may_wait  # for queued work that conflicts
     bint has_one_dtype
     bint is_contiguous  # every input is, in C order
 
@@ -65,12 +69,12 @@ cdef object to_source(object value, Joining* joining):
     if cnp.PyArray_CheckExact(value):
         return value
     if is_tensor(value):
-        return adopt_tensor(value, "an input", False)
+        return adopt_tensor(value, "an input")
     if isinstance(value, BufferView):
         joining.has_views = True
         return value
     if isinstance(value, PLAIN_DATA):
-        return np.asarray(value)
+        return literal_to_array(value, None, "an input")
     if not isinstance(value, Memory):
         value = adopt(value, "an input")
     if isinstance(value, Memory):
@@ -80,6 +84,8 @@ cdef object to_source(object value, Joining* joining):
 
 cdef tuple to_sources(object arrays, Joining* joining):
     """Return the inputs as exact ndarrays and BufferViews."""
+    if cnp.PyArray_Check(arrays):  # its items may be bare scalars
+        require_plain(arrays, "arrays")
     cdef tuple sources = tuple(arrays)
     if not sources:
         raise InvalidArgumentError("arrays is empty, and needs at least one array")
@@ -242,9 +248,9 @@ cdef int copy_singly(const Joining* joining, cnp.ndarray result, tuple sources) 
                          cnp.NPY_ARRAY_WRITEABLE, result)
         start += step * extent_of(joining, layout)
         if cnp.PyArray_EquivArrTypes(layout, result):
-            copy(place, source)
+            copy(place, source, wait=False)
         else:
-            cnp.PyArray_CopyInto(place, source if source is layout else clone(source))
+            cnp.PyArray_CopyInto(place, source if source is layout else clone(source, wait=False))
     return 0
 
 
@@ -293,17 +299,30 @@ cdef int require_fit(const Joining* joining, cnp.ndarray out, tuple sources) exc
     return 0
 
 
-cdef bint meets_any(const Operand* out, tuple sources) noexcept:
-    cdef Operand operand
-    cdef Region written, read
-    cover(&written, out, 0)
+cdef bint meets_any(cnp.ndarray out, tuple sources) noexcept:
+    cdef Access read, written = access_to(out, True)
     for source in sources:
-        describe_layout(&operand, layout_of(source))
-        cover(&read, &operand, 0)
-        if (read.address + read.low < written.address + written.high
-                and written.address + written.low < read.address + read.high):
+        read = access_to(layout_of(source), False)
+        if conflict(&written, &read):
             return True
     return False
+
+
+cdef int wait_for_queues(const Joining* joining, tuple sources, object out) except -1:
+    cdef int64_t index, count = len(sources)
+    if not (may_conflict() and joining.may_wait):
+        return 0
+    cdef Access* accesses = <Access*>PyMem_Malloc((count + 1) * sizeof(Access))
+    if accesses == NULL:
+        raise MemoryError()
+    try:
+        for index in range(count):
+            accesses[index] = access_to(layout_of(sources[index]), False)
+        if out is not None:
+            accesses[count] = access_to(out, True)
+        return wait_for_conflicts(accesses, count + (out is not None))
+    finally:
+        PyMem_Free(accesses)
 
 
 cdef object join_into(Joining* joining, tuple sources, object axis, object out):
@@ -316,47 +335,52 @@ cdef object join_into(Joining* joining, tuple sources, object axis, object out):
             raise TypeError("out is untyped memory; give it a dtype, as with Buffer.view")
         require_distinct_items(&target, "out")
         layout = <cnp.ndarray>target.layout
+        wait_for_queues(joining, sources, layout)
         measure(joining, sources, axis)
         require_fit(joining, layout, sources)
-        if isinstance(out, BufferView) or meets_any(&target, sources):
+        if isinstance(out, BufferView) or meets_any(layout, sources):
             result = new_array(joining.join.ndim, joining.shape, layout.descr, False)
             fill_result(joining, result, sources)
-            copy(out, result)
+            copy(out, result, wait=False)
         else:
+            if draft.may_write_revocable:
+                (<Revocable>owner_of(layout)).begin_write()
             fill_result(joining, layout, sources)
     finally:
         close_draft(&draft)
     return out
 
 
-cdef object join_arrays(Manner manner, object arrays, object axis, object out, bint shared):
+cdef object join_arrays(Manner manner, object arrays, object axis, object out, bint shared,
+                        object wait):
     cdef Joining joining
-    joining.manner = manner
+    joining.manner, joining.may_wait = manner, to_wait(wait)
     axis = to_integer(axis, "axis")
     sources = to_sources(arrays, &joining)
     if out is not None:
         if shared:
             raise InvalidArgumentError("shared is for a new result, and out is given")
         return join_into(&joining, sources, axis, out)
+    wait_for_queues(&joining, sources, None)
     measure(&joining, sources, axis)
     result = new_array(joining.join.ndim, joining.shape, promote(&joining, sources), shared)
     fill_result(&joining, result, sources)
     return result
 
 
-def stack(arrays, axis=0, out=None, *, bint shared=False):
+def stack(arrays, axis=0, out=None, *, bint shared=False, wait=True):
     """Join arrays of one shape along a new axis, as np.stack does.
 
     Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
     """
-    return join_arrays(STACKED, arrays, axis, out, shared)
+    return join_arrays(STACKED, arrays, axis, out, shared, wait)
 
 
-def concatenate(arrays, axis=0, out=None, *, bint shared=False):
+def concatenate(arrays, axis=0, out=None, *, bint shared=False, wait=True):
     """Join arrays along an axis that they have, or flat if that is None, as np.concatenate does.
 
     Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
     """
     if axis is None:
-        return join_arrays(FLATTENED, arrays, 0, out, shared)
-    return join_arrays(CONCATENATED, arrays, axis, out, shared)
+        return join_arrays(FLATTENED, arrays, 0, out, shared, wait)
+    return join_arrays(CONCATENATED, arrays, axis, out, shared, wait)

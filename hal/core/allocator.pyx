@@ -1,10 +1,16 @@
 """The part of an allocator that every back end shares: checking what is asked for."""
+cimport numpy as cnp
+
 from hal.core.bits cimport ANY_ACCESS, ANY_USAGE
 from hal.core.checks cimport to_flags, to_size
+from hal.core.memory cimport is_revocable, owner_of, Revocable
 from hal.core.operand cimport refuse_memory
+from hal.core.run cimport WatchedAddress
 
 from hal.core.errors import InvalidArgumentError, PermissionDeniedError
 from hal.core.flags import BufferUsage, MemoryAccess, MemoryType
+
+cnp.import_array()
 
 cdef object DEFAULT_ALIGNMENT = 64
 
@@ -38,8 +44,12 @@ cdef class Allocator:
     def wrap(self, obj, *, memory_type=None, usage=None, access=None):
         """Return a buffer on the memory of `obj`, a contiguous array or bytes, without a copy."""
         cdef Request request
+        cdef WatchedAddress watched
         read_request(self, &request, memory_type, usage, access)
-        return finish(self, self.wrap_object(obj, &request), &request)
+        cdef Buffer buffer = finish(self, self.wrap_object(obj, &request), &request)
+        if is_revocable(owner_of(buffer)):  # its ndarrays and mappings cannot check the bytes
+            (<Revocable>owner_of(buffer)).pin(&watched)
+        return buffer
 
     @property
     def statistics(self):

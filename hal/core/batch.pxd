@@ -7,7 +7,7 @@ from hal.core.draft cimport Draft
 from hal.core.payload cimport Payload
 from hal.core.plan cimport Planned
 from hal.core.program cimport Program
-from hal.core.run cimport Pass, Run
+from hal.core.run cimport Pass, Run, WatchedAddress
 from hal.runtime.tuning cimport COMMAND_COST
 
 
@@ -25,6 +25,9 @@ cdef class Batch(Payload):
     cdef object first_kept  # these two spare most lone commands the list
     cdef object last_kept
     cdef bytes label
+    cdef list revocables  # or None
+    cdef WatchedAddress* watched  # set by pin_revocables
+    cdef int64_t watched_count
 
     cdef void open(self, Run* run) noexcept
 
@@ -32,6 +35,9 @@ cdef class Batch(Payload):
 cdef Batch batch_of_programs(Backend device, list programs, object bindings, int64_t repeat)
 cdef Batch batch_of_draft(Backend device, Draft* draft)
 cdef int require_unmapped(Batch batch) except -1
+# Tells the Revocables that it writes that it is about to.
+cdef int begin_writes(Batch batch) except -1
+cdef int pin_revocables(Batch batch) except -1  # before it is queued
 
 
 cdef inline Pass pass_of(Program program, bint for_host) except *:

@@ -1,5 +1,6 @@
 """Gathers programs and bindings, or a lone command, into the passes that a back end executes."""
 cimport cython
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
@@ -10,12 +11,14 @@ from hal.core.command cimport Access, APPLY, is_transfer, list_accesses, name_of
 from hal.core.draft cimport kept_by
 from hal.core.footprint cimport Footprint, footprint_of, footprint_of_accesses, union_of
 from hal.core.mapping cimport scoped_ranges
-from hal.core.memory cimport hold, Revocable
+from hal.core.memory cimport hold, is_revocable, owner_of, Revocable
 from hal.core.run cimport open_run
 
 from collections.abc import Mapping
 
 from hal.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+
+cnp.import_array()
 
 
 @cython.final
@@ -27,6 +30,7 @@ cdef class Batch(Payload):
         if self.passes != &self.only:
             PyMem_Free(self.passes)
         PyMem_Free(self.lone.detail)
+        PyMem_Free(self.watched)
 
     cdef void open(self, Run* run) noexcept:
         open_run(run, self.passes, self.pass_count, self.total)
@@ -40,6 +44,21 @@ cdef class Batch(Payload):
         if self.parts is None:
             return name_of(&self.lone).decode(errors="replace")
         return f"{sum([self.passes[index].count for index in range(self.pass_count)])} commands"
+
+    cdef list owners(self):
+        cdef list found = [], pending = [self.first_kept, self.last_kept, *(self.kept or ()),
+                                         *(self.parts or ())]
+        cdef set seen = set()
+        while pending:
+            owner = pending.pop()
+            if isinstance(owner, Bound):
+                pending += [(<Bound>owner).program, *(<Bound>owner).kept]
+            elif not isinstance(owner, Program):
+                found.append(owner)
+            elif owner not in seen:
+                seen.add(owner)
+                pending += (<Program>owner).kept.values()
+        return found
 
     cdef int outline(self, Access* ranges) except -1:
         if self.parts is None:
@@ -66,20 +85,27 @@ cdef Footprint footprint_of_parts(list parts):
 
 cdef list to_binding_sets(object bindings, list programs):
     cdef list sets = []
+    names = ((<Program>programs[0]).named_slots if len(programs) == 1 else
+             {name for program in programs for name in (<Program>program).named_slots})
     for each in bindings if isinstance(bindings, (list, tuple)) else (bindings,):
         if not isinstance(each, (dict, Mapping)):
             raise TypeError("bindings must be a dict of operands by slot name, or a list of them, "
                             f"not {type(each).__name__}")
         sets.append(dict(each))
         for name in <dict>sets[-1]:
-            for program in programs:
-                if name in (<Program>program).named_slots:
-                    break
-            else:
+            if name not in names:
                 raise InvalidArgumentError(f"bindings has {name!r}, but no slot has that name")
     if not sets:
         raise InvalidArgumentError("bindings is an empty list")
     return sets
+
+
+cdef inline int add_if_revocable(Batch batch, object operand) except -1:
+    if is_revocable(owner_of(operand)):
+        if batch.revocables is None:
+            batch.revocables = []
+        batch.revocables.append(<object>owner_of(operand))
+    return 0
 
 
 cdef int add_pass(Batch batch, Backend device, Program program, dict bindings) except -1:
@@ -87,9 +113,12 @@ cdef int add_pass(Batch batch, Backend device, Program program, dict bindings) e
     cdef Bound bound = None
     for revocable in program.revocables:
         (<Revocable>revocable).check()
+        add_if_revocable(batch, revocable)
     if program.slots:
         bound = bind(device, program, {} if bindings is None else bindings)
         program = bound.program
+        for binding in bound.described:
+            add_if_revocable(batch, binding)
     added[0] = pass_of(program, device.is_host)
     if bound is not None:
         added.slots, added.slot_count = bound.addresses, len(program.slots)
@@ -139,8 +168,12 @@ cdef Batch batch_of_draft(Backend device, Draft* draft):
     if device.is_host and 1 <= draft.kept_count <= 2:
         batch.first_kept = hold(<object>draft.kept[0])
         batch.last_kept = hold(<object>draft.kept[draft.kept_count - 1])
+        add_if_revocable(batch, batch.first_kept)
+        add_if_revocable(batch, batch.last_kept)
         return batch
     batch.kept = [hold(operand) for operand in kept_by(draft)]
+    for owner in batch.kept:
+        add_if_revocable(batch, owner)
     if not device.is_host:
         batch.label = <bytes>name_of(&batch.lone)  # such a device traces no single commands
         batch.kept.append(device.lower(None, &batch.only))
@@ -155,4 +188,26 @@ cdef int require_unmapped(Batch batch) except -1:
                 raise FailedPreconditionError(
                     f"the work conflicts with an open SCOPED mapping of {mapped.end - mapped.start}"
                     " bytes: unmap it first, or map it PERSISTENT")
+    return 0
+
+
+cdef int begin_writes(Batch batch) except -1:
+    cdef Revocable revocable
+    cdef Access read
+    for revocable in batch.revocables or ():
+        read = Access(revocable.start, revocable.end, False)  # which conflicts only with writes
+        if batch.footprint().conflicts_with(&read):
+            revocable.begin_write()
+    return 0
+
+
+cdef int pin_revocables(Batch batch) except -1:
+    cdef Revocable revocable
+    if batch.revocables is not None:
+        batch.watched = <WatchedAddress*>PyMem_Malloc(
+            len(batch.revocables) * sizeof(WatchedAddress))
+        if batch.watched == NULL:
+            raise MemoryError()
+        for revocable in batch.revocables:
+            batch.watched_count += revocable.pin(batch.watched + batch.watched_count)
     return 0

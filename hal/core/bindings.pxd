@@ -13,6 +13,7 @@ cdef class Bound:
     cdef uint64_t* addresses  # for each slot of `program`
     cdef Access* accesses  # what the bindings add to its footprint
     cdef int64_t access_count
+    cdef list described  # the binding of each named slot, as an exact ndarray or an object of hal
     cdef list kept
 
 

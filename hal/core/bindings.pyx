@@ -10,7 +10,7 @@ from hal.core.command cimport (
 )
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.footprint cimport conflict_among, Footprint
-from hal.core.foreign cimport storable_value
+from hal.core.foreign cimport convert_for
 from hal.core.memory cimport BufferView, hold, Memory, new_layout, Slot
 from hal.core.operand cimport (
     check_memory, cover, describe, Operand, require_distinct_items, share_bytes,
@@ -38,7 +38,7 @@ cdef class Bound:
 cdef Bound new_bound(Program program):
     cdef Bound bound = Bound.__new__(Bound)
     bound.program = program
-    bound.kept = []
+    bound.described, bound.kept = [], []
     bound.addresses = <uint64_t*>PyMem_Calloc(len(program.slots) + 1, sizeof(uint64_t))
     bound.accesses = <Access*>PyMem_Calloc(len(program.named_slots) + 1, sizeof(Access))
     if bound.addresses == NULL or bound.accesses == NULL:
@@ -54,7 +54,7 @@ cdef object capture_scalar(Slot slot, object value):
         raise InvalidArgumentError(f"slot {slot.name!r} is {slot.dtype}, and cannot hold {value!r}")
     if isinstance(value, np.integer):
         value = int(value)  # so that it is refused if it does not fit
-    return np.array(storable_value(value, slot.dtype), slot.dtype)
+    return convert_for(np.empty((), slot.dtype), value)
 
 
 cdef int check_binding(Slot slot, object value, const Operand* operand, bytes name) except -1:
@@ -100,7 +100,7 @@ cdef bint bind_slot(Bound bound, Backend device, Slot slot, object value) except
         require_operands_on(device, &draft)
         described = <object>draft.kept[0]
         check_binding(slot, described, &operand, slot.label)
-        bound.kept.append(described)
+        bound.described.append(described)
         bound.kept.append(hold(described))
     finally:
         close_draft(&draft)
@@ -125,7 +125,7 @@ cdef Bound bind(Backend device, Program program, dict bindings):
         if value is Bound:
             raise InvalidArgumentError(f"slot {slot.name!r} has no binding")
         if not bind_slot(bound, device, slot, value):
-            strided[slot] = bound.kept[-2]
+            strided[slot] = bound.described[-1]
             tangled |= fixed.conflicts_with(&bound.accesses[bound.access_count - 1])
     if strided or conflict_among(bound.accesses, bound.access_count):
         return relocate(device, bound, strided, tangled)
@@ -148,7 +148,7 @@ cdef int record_copy(Backend device, Program program, dst, src) except -1:
     cdef Draft draft
     open_draft(&draft)
     try:
-        draft_copy(&draft, dst, src, 0, 0, None)
+        draft_copy(&draft, dst, src, None, None, None)
         accept(device, &draft)
         return program.record(&draft)
     finally:
@@ -165,7 +165,7 @@ cdef bint stage_strided(Bound bound, Program staged, dict strided, dict stand_in
     cdef bint tangled = False
     cdef dict pairs = {}
     cdef dict layouts = {slot: layout_of(described) for slot, described
-                         in zip(bound.program.named_slots.values(), bound.kept[::2])}
+                         in zip(bound.program.named_slots.values(), bound.described)}
     cdef dict keys = {slot: (<uint64_t>cnp.PyArray_DATA(layout), layout.dtype, layout.shape,
                              layout.strides) for slot, layout in layouts.items()}
     for slot, described in strided.items():
@@ -223,5 +223,5 @@ cdef Bound relocate(Backend device, Bound bound, dict strided, bint tangled):
         extend_staged(device, program, bound, stand_ins, 0, count, False)
     program.seal(device.is_host)
     cdef Bound relocated = new_bound(program)
-    relocated.kept = bound.kept
+    relocated.described, relocated.kept = bound.described, bound.kept
     return relocated

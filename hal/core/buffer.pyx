@@ -6,10 +6,10 @@ from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, READ, WRITE
 from hal.core.brief cimport is_brief
-from hal.core.checks cimport resolve_length, to_length, to_size
+from hal.core.checks cimport resolve_length, to_length, to_size, to_wait
 from hal.core.command cimport Access
-from hal.core.draft cimport close_draft, Draft, open_draft
-from hal.core.guard cimport is_work_pending, wait_for_conflicts
+from hal.core.draft cimport close_draft, Draft, open_immediate_draft
+from hal.core.guard cimport may_conflict, wait_for_conflicts
 from hal.core.immediate cimport run_now
 from hal.core.mapping cimport (
     array_over, export_bytes, fit_shape, Mapping, open_mapping, prepare, require_mappable,
@@ -35,8 +35,8 @@ class UnmappableExportError(PermissionDeniedError, BufferError):
 cdef class Buffer(Mappable):
     """A range of a device's memory. Get one from an `Allocator`.
 
-    Its methods first wait for queued work that conflicts with them. It has the buffer protocol
-    and DLPack where the host can see it, and it pickles by value.
+    Its methods first wait for queued work that conflicts with them, unless `wait` is false. It has
+    the buffer protocol and DLPack where the host can see it, and it pickles by value.
     """
 
     @property
@@ -73,48 +73,50 @@ cdef class Buffer(Mappable):
         span.owner = self if self.owner is None else self.owner
         return span
 
-    def fill(self, pattern, offset=0, length=None):
+    def fill(self, pattern, offset=0, length=None, *, wait=True):
         """Repeat `pattern`: bytes, a NumPy scalar, or an int from 0 to 255."""
         cdef Draft draft
-        open_draft(&draft)
+        open_immediate_draft(&draft, to_wait(wait))
         try:
             draft_fill(&draft, self, pattern, offset, length)
             run_now(&draft)
         finally:
             close_draft(&draft)
 
-    def write(self, data, offset=0):
+    def write(self, data, offset=0, *, wait=True):
         """Copy all of `data`, an array or bytes, to `offset`."""
-        copy_now(self, data, offset, 0, None)
+        copy_now(self, data, offset, None, None, to_wait(wait))
 
-    def copy_from(self, src, dst_offset=0, src_offset=0, length=None):
+    def copy_from(self, src, dst_offset=0, src_offset=0, length=None, *, wait=True):
         """Copy `length` bytes of `src`, by default the rest of it, into this buffer."""
-        copy_now(self, src, dst_offset, src_offset, length)
+        copy_now(self, src, dst_offset, src_offset, length, to_wait(wait))
 
-    def read(self, offset=0, length=None):
+    def read(self, offset=0, length=None, *, wait=True):
         """Return a copy of `length` bytes, by default the rest."""
         cdef int64_t start = to_size(offset, "offset")
         cdef int64_t size = resolve_length(self.size, start, to_length(length, "length"), "offset")
+        cdef bint may_wait = to_wait(wait)
         check_memory(self, "the buffer", READ, FOR_TRANSFER)
-        if is_brief(size) and not (self.off_host or is_work_pending() or is_tracing()):
+        if is_brief(size) and not (self.off_host or may_conflict() or is_tracing()):
             return PyBytes_FromStringAndSize(<char*>self.address + start, size)
         cdef Memory target = Memory.__new__(Memory)
         target.size, target.owner = size, PyBytes_FromStringAndSize(NULL, size)
         target.address = <uint64_t>PyBytes_AS_STRING(target.owner)
         target.access_bits, target.usage_bits = WRITE, ANY_USAGE
-        read_now(target, self, start)
+        read_now(target, self, start, may_wait)
         return target.owner
 
-    def read_into(self, dst, offset=0):
+    def read_into(self, dst, offset=0, *, wait=True):
         """Fill all of `dst`, an array or writable bytes, from `offset`."""
-        read_now(dst, self, offset)
+        read_now(dst, self, offset, to_wait(wait))
 
     @cython.binding(True)
-    def map(self, access, offset=0, length=None, mode=MappingMode.SCOPED):
+    def map(self, access, offset=0, length=None, mode=MappingMode.SCOPED, *, wait=True):
         """Open a range to the host. A SCOPED mapping bars runs and submissions that conflict."""
+        cdef bint may_wait = to_wait(wait)
         cdef Mapping mapping = open_mapping(self, access, offset, length, mode)
         try:
-            if is_work_pending():
+            if may_wait and may_conflict():
                 wait_for_conflicts(&mapping.bytes_used, 1)
             prepare(mapping)
         except BaseException:
@@ -123,9 +125,9 @@ cdef class Buffer(Mappable):
         return mapping
 
     @cython.binding(True)
-    def asarray(self, dtype=np.uint8, shape=None):
+    def asarray(self, dtype=np.uint8, shape=None, *, wait=True):
         """Return an array on the buffer's bytes, without a copy. One axis of `shape` may be -1."""
-        expose(self)
+        expose(self, to_wait(wait))
         return array_over(self, self.pointer, self.size, self.access_bits, dtype, shape)
 
     def view(self, dtype, shape=None):
@@ -140,7 +142,7 @@ cdef class Buffer(Mappable):
     def __dlpack__(self, **options):
         """Export the bytes as one axis of uint8. For another dtype, export `asarray(dtype)`."""
         expose_for_export(self)
-        return self.asarray().__dlpack__(**options)
+        return self.asarray(wait=False).__dlpack__(**options)
 
     def __dlpack_device__(self):
         """Return DLPack's name for the CPU, where the exported bytes are."""
@@ -153,9 +155,9 @@ cdef class Buffer(Mappable):
         return Buffer.__new__(type(self))
 
 
-cdef inline int copy_now(dst, src, dst_offset, src_offset, length) except -1:
+cdef inline int copy_now(dst, src, dst_offset, src_offset, length, bint may_wait) except -1:
     cdef Draft draft
-    open_draft(&draft)
+    open_immediate_draft(&draft, may_wait)
     try:
         draft_copy(&draft, dst, src, dst_offset, src_offset, length)
         return run_now(&draft)
@@ -163,9 +165,9 @@ cdef inline int copy_now(dst, src, dst_offset, src_offset, length) except -1:
         close_draft(&draft)
 
 
-cdef int read_now(dst, Buffer src, offset) except -1:
+cdef int read_now(dst, Buffer src, offset, bint may_wait) except -1:
     cdef Draft draft
-    open_draft(&draft)
+    open_immediate_draft(&draft, may_wait)
     try:
         draft_read(&draft, dst, src, offset)
         return run_now(&draft)
@@ -173,16 +175,16 @@ cdef int read_now(dst, Buffer src, offset) except -1:
         close_draft(&draft)
 
 
-cdef int expose(Buffer buffer) except -1:
+cdef int expose(Buffer buffer, bint may_wait) except -1:
     """Make ready to hand the host a view of all of the buffer."""
     cdef Access whole = Access(buffer.address, buffer.address + buffer.size,
                                buffer.access_bits & WRITE != 0)
     require_mappable(buffer, READ)
-    return wait_for_conflicts(&whole, 1) if is_work_pending() else 0
+    return wait_for_conflicts(&whole, 1) if may_wait and may_conflict() else 0
 
 
 cdef int expose_for_export(Buffer buffer) except -1:
     try:
-        return expose(buffer)
+        return expose(buffer, True)
     except PermissionDeniedError as error:
         raise UnmappableExportError(*error.args) from None

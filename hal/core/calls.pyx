@@ -2,36 +2,71 @@
 cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent
 
+from hal.core.gated_calls cimport Closure, GatedCalls
 from hal.core.graph cimport Node, release_node
 from hal.core.payload cimport to_c_text
 from hal.core.reports cimport file_report
 from hal.core.run cimport OUT_OF_MEMORY
 from hal.core.schedule cimport finish, mark_running
 from hal.core.waiting cimport set_current_call
+from hal.native.float_mode cimport swap_float_mode
+from hal.runtime.service cimport cancel_reservation, reserve_thread
 from hal.runtime.signal_mask cimport adopt_signal_mask, current_signal_mask
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
+
+from weakref import ref
+
+from hal.core.errors import FailedPreconditionError, ResourceExhaustedError
 
 
 @cython.final
 @cython.no_gc
 cdef class Call(Payload):
-    """A function, its arguments, and the context of the thread that queued it."""
+    """One queued call."""
+
+    def __dealloc__(self):
+        cdef Closure closure
+        cancel_reservation(self.reservation)
+        if self.weak_closure is not None:  # the gate of a cancelled call may stay shut for long
+            closure = self.weak_closure()
+            if closure is not None:
+                closure.function = closure.arguments = closure.context = None
 
     cdef str describe(self):
+        cdef Closure closure = closure_of(self)
+        if closure is None:
+            return "call"
         try:
-            name = self.function.__qualname__
+            name = closure.function.__qualname__
         except Exception:  # a __getattr__ may raise anything
             name = None
-        return f"call {name if isinstance(name, str) else type(self.function).__name__}"
+        return f"call {name if isinstance(name, str) else type(closure.function).__name__}"
+
+
+cdef Closure closure_of(Call call):
+    return call.holder[0] if call.holder else call.weak_closure()
 
 
 cdef Call new_call(object function, tuple arguments):
     if not callable(function):
         raise TypeError(f"fn must be callable, not {type(function).__name__}")
+    cdef Closure closure = Closure.__new__(Closure)
+    closure.function, closure.arguments = function, arguments
+    closure.context = PyContext_CopyCurrent()
     cdef Call call = Call.__new__(Call)
-    call.function, call.arguments, call.outcome = function, arguments, [None]
-    call.context, call.signal_mask = PyContext_CopyCurrent(), current_signal_mask()
+    call.holder, call.outcome, call.signal_mask = [closure], [None], current_signal_mask()
+    call.reservation = reserve_thread()
+    if not call.reservation:
+        raise ResourceExhaustedError("the system refuses to start a thread for a queued call")
     return call
+
+
+cdef int hold_behind(Call call, Gate gate) except -1:
+    cdef GatedCalls calls = gate.calls()
+    if calls is not None:
+        call.weak_closure = ref(call.holder[0])
+        calls.hold(call.holder, gate.value)
+    return 0
 
 
 cdef inline Node* node_of(Chore* chore) noexcept:
@@ -40,13 +75,17 @@ cdef inline Node* node_of(Chore* chore) noexcept:
 
 cdef int invoke(Node* node, Call call) except -1:
     cdef Span span
+    cdef Closure closure = closure_of(call)
+    if closure is None:
+        raise FailedPreconditionError("it was queued behind a gate that was dropped")
     cdef bytes name = to_c_text(call.describe()) if is_tracing() else None
     if name is not None:
         open_span(&span, name)
     adopt_signal_mask(call.signal_mask)
+    swap_float_mode(node.float_mode)
     set_current_call(node)
     try:
-        call.outcome[0] = call.context.run(call.function, *call.arguments)
+        call.outcome[0] = closure.context.run(closure.function, *closure.arguments)
     finally:
         set_current_call(NULL)
         if name is not None:

@@ -26,6 +26,12 @@ cdef int to_choice(object value, object kind, const char* name) except -1
 # Returns the time on the native clock at which `timeout` seconds have passed; None is never.
 cdef int64_t to_deadline(object timeout) except -1
 cdef str to_label(object label)
+cdef bint convert_wait(object wait) except -1
+
+
+cdef inline bint to_wait(object wait) except -1:
+    """Return the `wait` of an immediate call. On a queue the same word takes events."""
+    return wait is True or convert_wait(wait)
 
 
 cdef inline int64_t to_size(object value, const char* name) except -1:

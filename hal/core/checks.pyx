@@ -7,6 +7,8 @@ from hal.native.sync cimport now
 import os
 from numbers import Real
 
+import numpy as np
+
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
 
 debugging = os.environ.get("HAL_DEBUG", "0") not in ("", "0")
@@ -77,3 +79,10 @@ cdef str to_label(object label):
     if label is not None and not isinstance(label, str):
         raise TypeError(f"label must be a str or None, not {type(label).__name__}")
     return None if label is None else str.__str__(label)
+
+
+cdef bint convert_wait(object wait) except -1:
+    if not isinstance(wait, (int, np.bool_)):
+        raise TypeError(f"wait must be True or False, not {type(wait).__name__}: only a queue "
+                        "takes events and timepoints there")
+    return bool(wait)

@@ -7,7 +7,7 @@ from hal.core.blame cimport fail_because, share_failure
 from hal.core.graph cimport FINISHED, listeners_in_transit, lock_of, Node
 from hal.core.guard cimport is_work_pending, wait_until_run
 from hal.core.ledger cimport Handle, Ledger, ledgers
-from hal.core.outlook cimport blocked_calls, Outlook, outlook_of_running
+from hal.core.outlook cimport blocked_calls, blocked_threads, Outlook, outlook_of_running
 from hal.core.reports cimport leave_telling_to_parent, tell_all_untold, tell_if_untold
 from hal.core.retirement cimport retire_all, retire_line
 from hal.core.run cimport CANCELLED
@@ -149,6 +149,7 @@ def fail_inherited_work():
         waiting.exiting = False  # the parent may have been finishing the call on its way out
     set_current_call(NULL)
     blocked_calls.clear()
+    blocked_threads.clear()
     leave_telling_to_parent()
     for handles in lines:  # all of it first, so that no failure lets other work start
         fail_as_inherited(handles, &agenda)
@@ -164,5 +165,5 @@ def fail_inherited_work():
 os.register_at_fork(after_in_child=fail_inherited_work)
 try:
     threading._register_atexit(finish_without_exit_handlers)  # as concurrent.futures does
-except RuntimeError:  # hal is imported while the process exits
+except (AttributeError, RuntimeError):  # it is private; or hal is imported as the process exits
     pass

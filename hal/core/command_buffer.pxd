@@ -19,5 +19,7 @@ cdef class CommandBuffer:
 
 
 cdef CommandBuffer new_command_buffer(Backend device, object mode, object categories, object label)
-# Checks everything about running these command buffers, and then uses up the one-shot ones.
-cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat)
+# Checks everything about running these command buffers, and then uses up the one-shot ones. If it
+# `waits`, queued work that conflicts with them has ended.
+cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat,
+                      bint waits)

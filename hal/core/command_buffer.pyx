@@ -7,15 +7,17 @@ from libc.stdint cimport int64_t, uint64_t
 from hal.core.apply cimport draft_apply
 from hal.core.backend cimport accept
 from hal.core.barriers cimport check_stage, draft_barrier
-from hal.core.batch cimport batch_of_programs, cost_of, cost_of_repeats, pass_of, require_unmapped
+from hal.core.batch cimport (
+    batch_of_programs, begin_writes, cost_of, cost_of_repeats, pass_of, require_unmapped,
+)
 from hal.core.blocks cimport draft_copy_blocks
-from hal.core.checks cimport to_choice, to_flags, to_label, to_size
+from hal.core.checks cimport to_choice, to_flags, to_label, to_size, to_wait
 from hal.core.command cimport BARRIER, Command, is_transfer, NOTHING, slot_address
 from hal.core.command_graph cimport program_to_dot
 from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_draft
 from hal.core.footprint cimport Footprint
-from hal.core.guard cimport is_work_pending, wait_for_conflicts
+from hal.core.guard cimport may_conflict, wait_for_conflicts
 from hal.core.immediate cimport execute_here
 from hal.core.mapping cimport scoped_ranges
 from hal.core.memory cimport Slot, to_shape
@@ -103,7 +105,7 @@ cdef class CommandBuffer:
         finally:
             close_draft(&draft)
 
-    def copy(self, dst, src, dst_offset=0, src_offset=0, length=None):
+    def copy(self, dst, src, dst_offset=None, src_offset=None, length=None):
         """Record `hal.copy`. `src` is read each time the command runs."""
         cdef Program program = recording(self)
         cdef Draft draft
@@ -114,7 +116,7 @@ cdef class CommandBuffer:
         finally:
             close_draft(&draft)
 
-    def update(self, dst, data, offset=0):
+    def update(self, dst, data, offset=None):
         """Record a copy of `data` as it is now."""
         cdef Program program = recording(self)
         cdef Draft draft
@@ -227,26 +229,24 @@ cdef class CommandBuffer:
             raise TypeError(f"a slot's name must be a str, not {type(name).__name__}")
         return recording(self).add_slot(to_label(name), to_shape(shape), dtype)
 
-    def run(self, bindings=None, repeat=1):
+    def run(self, bindings=None, repeat=None, *, wait=True):
         """Run the commands `repeat` times, and return when they are done.
 
-        `bindings` is a dict of operands by slot name, or a list of dicts to take in turn.
+        `bindings` is a dict of operands by slot name, or a list of dicts to take in turn. Without
+        `repeat` the commands run once for each dict.
         """
+        cdef bint may_wait = to_wait(wait)
         cdef Run run
         cdef Pass only
         cdef Program program = ready(self)
         if bindings is None and needs_no_batch(self, program):
             only = pass_of(program, True)
-            open_run(&run, &only, 1, to_size(repeat, "repeat"))
+            open_run(&run, &only, 1, count_repeats(repeat, None))
             if self.encoded_label is not None:
                 run.label = self.encoded_label
             finish_run(self.device, &run, cost_of_repeats(cost_of(program), run.total))
             return
-        cdef Batch batch = take_batch(self.device, (self,), bindings, repeat)
-        cdef Footprint footprint
-        if is_work_pending():
-            footprint = batch.footprint()
-            wait_for_conflicts(footprint.accesses, footprint.count)
+        cdef Batch batch = take_batch(self.device, (self,), bindings, repeat, may_wait)
         batch.open(&run)
         finish_run(self.device, &run, batch.cost)
 
@@ -377,7 +377,7 @@ cdef inline bint needs_no_batch(CommandBuffer commands, Program program) noexcep
     """Whether a run has nothing to check, bind, use up or wait for."""
     return (not program.slots and not program.revocables and not commands.one_shot
             and commands.device.is_host and not commands.device.closed
-            and not scoped_ranges and not is_work_pending())
+            and not scoped_ranges and not may_conflict())
 
 
 cdef inline int finish_run(Backend device, Run* run, int64_t cost) except -1:
@@ -390,10 +390,19 @@ cdef inline int finish_run(Backend device, Run* run, int64_t cost) except -1:
     return 0
 
 
-cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat):
+cdef inline int64_t count_repeats(object repeat, object bindings) except -1:
+    if repeat is not None:
+        return to_size(repeat, "repeat")
+    return len(bindings) if isinstance(bindings, (list, tuple)) else 1
+
+
+cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, object repeat,
+                      bint waits):
     cdef CommandBuffer commands
-    cdef int64_t times = to_size(repeat, "repeat")
+    cdef Footprint footprint
+    cdef int64_t times = count_repeats(repeat, bindings)
     cdef list programs = [], labels = []
+    cdef set one_shots = None
     device.require_open()
     for each in command_buffers:
         if not isinstance(each, CommandBuffer):
@@ -404,12 +413,19 @@ cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, ob
         programs.append(ready(commands))
         if commands.label is not None:
             labels.append(commands.label)
-        if commands.one_shot and (times > 1 or command_buffers.count(commands) > 1):
-            raise FailedPreconditionError("a ONE_SHOT recording runs once")
+        if commands.one_shot:
+            one_shots = one_shots or set()
+            if times > 1 or commands in one_shots:
+                raise FailedPreconditionError("a ONE_SHOT recording runs once")
+            one_shots.add(commands)
     cdef Batch batch = batch_of_programs(device, programs, bindings, times)
     if labels or not device.is_host:  # such a device traces no single commands
         batch.label = to_c_text(", ".join(labels) or "command buffer")
     require_unmapped(batch)
+    if waits and may_conflict():
+        footprint = batch.footprint()
+        wait_for_conflicts(footprint.accesses, footprint.count)
+    begin_writes(batch)
     for index in range(len(programs)):
         commands = <CommandBuffer>command_buffers[index]
         if commands.one_shot and not replace_program(commands, programs[index], None):

@@ -1,6 +1,6 @@
 # A command on its way from a call to being run, recorded or queued. It lives on the C stack:
 #
-#     open_draft(&draft)
+#     open_immediate_draft(&draft, may_wait)
 #     try:
 #         draft_copy(&draft, ...)
 #         run_now(&draft)
@@ -21,6 +21,9 @@ cdef struct Draft:
     PyObject* device  # the Backend of a Buffer operand, a GPU's before a host's; borrowed, or NULL
     bint off_host  # `device` is not the host
     bint has_slots
+    bint runs_now
+    bint may_wait  # for queued work that conflicts with what the call itself reads or writes
+    bint may_write_revocable  # a destination may belong to a Revocable
     int kept_count
     PyObject* kept[INLINE_KEPT]  # owned: what must outlive the command
     PyObject* more_kept  # owned list, or NULL
@@ -41,10 +44,16 @@ cdef inline void open_draft(Draft* draft) noexcept:
     draft.command.detail_size = 0
     draft.device = NULL
     draft.off_host = False
-    draft.has_slots = False
+    draft.has_slots = draft.runs_now = draft.may_write_revocable = False
+    draft.may_wait = True
     draft.kept_count = 0
     draft.more_kept = NULL
     draft.heap = NULL
+
+
+cdef inline void open_immediate_draft(Draft* draft, bint may_wait) noexcept:
+    open_draft(draft)
+    draft.runs_now, draft.may_wait = True, may_wait
 
 
 cdef inline void close_draft(Draft* draft) noexcept:

@@ -3,6 +3,7 @@ cimport cython
 from libc.stdint cimport INT64_MAX
 
 from hal.core.checks cimport to_deadline
+from hal.core.gated_calls cimport new_gate
 from hal.core.graph cimport (
     COMPLETE, failure_of, hold_node, is_settled, Line, lock_of, new_line, new_node, release_line,
     STARTED, SUBMITTED, USER_SIGNAL,
@@ -106,16 +107,22 @@ cdef class UserEvent(Event):
 
     def complete(self):
         """Let whatever waits for this event go on."""
+        release_calls(self)
         if self.node == NULL or not finish(self.node, False):
             raise FailedPreconditionError(f"the event is {self.status.name} already")
 
     def fail(self, exc):
         """Fail whatever waits for this event, with `exc` as the cause."""
         cause = to_exception(exc)
+        release_calls(self)
         if not self.done():
             file_report(self.node, "a user event", cause)
         if self.node == NULL or not finish(self.node, True):
             raise FailedPreconditionError(f"the event is {self.status.name} already")
+
+
+cdef int release_calls(UserEvent event) except -1:
+    return 0 if event.gated_calls is None else event.gated_calls.release(1)
 
 
 # Not UserEvent's own destructor, during which a callback on another thread could still reach the
@@ -153,6 +160,8 @@ cdef Event copy_of(Event event):
 cdef UserEvent new_user_event():
     cdef UserEvent event = UserEvent.__new__(UserEvent)
     event.promise = Promise.__new__(Promise)
+    event.gated_calls = GatedCalls.__new__(GatedCalls)
+    event.gate = new_gate(event.gated_calls, 1)
     cdef Line* line = new_line(NULL)
     try:
         event.node = new_node(line, USER_SIGNAL, 0, 0)

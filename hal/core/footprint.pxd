@@ -12,6 +12,8 @@ cdef class Footprint:
     cdef int64_t count
 
     cdef bint conflicts_with(self, const Access* access) noexcept
+    # Shrinks a range to its first and last written byte, or returns false if it has none.
+    cdef bint narrow_to_writes(self, Access* access) noexcept
 
 
 cdef Footprint footprint_of(const Command* commands, int64_t count)

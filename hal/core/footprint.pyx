@@ -28,16 +28,33 @@ cdef class Footprint:
         return (overlaps(self.accesses, self.write_count, access)
                 or access.writes and overlaps(reads, self.count - self.write_count, access))
 
+    cdef bint narrow_to_writes(self, Access* access) noexcept:
+        cdef const Access* writes = self.accesses
+        if not overlaps(writes, self.write_count, access):
+            return False
+        cdef int64_t last = first_ending_after(writes, self.write_count, access.end - 1)
+        if last == self.write_count or writes[last].start >= access.end:
+            last -= 1
+        access.start = max(access.start,
+                           writes[first_ending_after(writes, self.write_count, access.start)].start)
+        access.end = min(access.end, writes[last].end)
+        return True
 
-cdef bint overlaps(const Access* ranges, int64_t count, const Access* access) noexcept:
+
+cdef int64_t first_ending_after(const Access* ranges, int64_t count, uint64_t address) noexcept:
     cdef int64_t low = 0, high = count, middle
     while low < high:
         middle = (low + high) // 2
-        if ranges[middle].end <= access.start:
+        if ranges[middle].end <= address:
             low = middle + 1
         else:
             high = middle
-    return low < count and ranges[low].start < access.end
+    return low
+
+
+cdef bint overlaps(const Access* ranges, int64_t count, const Access* access) noexcept:
+    cdef int64_t first = first_ending_after(ranges, count, access.start)
+    return first < count and ranges[first].start < access.end
 
 
 cdef void merge(Footprint footprint) noexcept:

@@ -1,14 +1,23 @@
+cimport cython
 cimport numpy as cnp
+
+from hal.core.memory cimport Memory
+
+
+# Plain bytes, held through the buffer protocol.
+@cython.final
+cdef class Exported(Memory):
+    cdef Py_buffer export
+    cdef object exporter  # owns the reference in `export`, so that the garbage collector sees it
 
 
 # Returns an exact ndarray (typed) or a Memory (untyped) on the bytes of any other object, holding
 # its export, or raises the TypeError that says why it is no operand.
 cdef object adopt(object operand, const char* name)
-# The two steps of `adopt` for a torch tensor. Without `to_write` the array is read-only.
-cdef bint is_tensor(object operand) except -1
-cdef cnp.ndarray adopt_tensor(object tensor, const char* name, bint to_write)
-# Returns what to add to "is read-only", if an adopted array has a reason of its own.
-cdef str why_read_only(cnp.ndarray array)
-# Returns `value` in a form that NumPy can assign to an array of `dtype`, which may be a format that
-# only torch can convert to.
-cdef object storable_value(object value, cnp.dtype dtype)
+# Refuses an ndarray subclass whose values mean more than its bytes, such as one with units or a
+# mask, and any list, tuple or array of objects that holds one.
+cdef int require_plain(object value, const char* name) except -1
+# Returns np.array(value, dtype), unless that would lose what `require_plain` protects.
+cdef cnp.ndarray literal_to_array(object value, object dtype, const char* name)
+# Returns `value` as a new array of the dtype of `dst`, converted as `dst[...] = value` would.
+cdef cnp.ndarray convert_for(cnp.ndarray dst, object value)

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.backend cimport Execute
 from hal.core.intervals cimport Interval, Intervals
-from hal.core.run cimport FaultKind, Pass, Run
+from hal.core.run cimport FaultKind, Pass, Run, WatchedAddress
 from hal.native.sync cimport add_seq, Atomic, load_seq
 from hal.runtime.inboxes cimport Task
 from hal.runtime.lock cimport Lock
@@ -73,6 +73,8 @@ cdef struct Listener:
     Node* node  # owned
     PyObject* function  # owned
     uint64_t signal_mask
+    uint64_t float_mode
+    int64_t reservation  # of a service thread
 
 
 cdef struct Node:
@@ -106,12 +108,15 @@ cdef struct Node:
     int interval_count
     PyObject* payload  # owned until it is retired
     int64_t times[4]
+    uint64_t float_mode  # of the thread that queued it
 
     # Its commands, which the payload owns.
     const Pass* passes
     int64_t pass_count
     int64_t total
     const char* label
+    const WatchedAddress* watched
+    int64_t watched_count
     int64_t cost  # 0 unless it is known
     Node* companion  # owned: a tiny node that the same task runs next
     Run* run  # owned: kept only if the run failed or has remarks
@@ -120,16 +125,18 @@ cdef struct Node:
     # the failure of another line, or nothing if it is the root. None of this changes once set.
     bint failed
     bint is_failure
+    bint was_listed_as_failed
     bint poisons  # later work of an ordered line fails until it is collected
     FaultKind fault_kind  # of a root that failed outside a run, as is the next
     const char* why  # static text
     Node* blame  # owned
     Node* root
     Node* next_failure
+    Node* next_failed
     Atomic collected_in  # the epoch that its collection began; 0 before
     Atomic needs_telling  # of a root: it has cost some work, and nobody has been told
     Atomic was_told
-    Atomic has_report  # of a root: Python holds its exception, and must be told when it goes
+    Atomic has_report  # of a failure: Python holds its exception, and must be told when it goes
 
 
 cdef struct Line:
@@ -175,6 +182,9 @@ cdef struct Timeline:
 
 
 cdef Atomic busy_lines  # of queues
+# Not 0 while bytes that failed commands were to write may have to be reported. It rises before
+# `busy_lines` falls.
+cdef Atomic lost_write_count
 cdef Atomic open_gates  # edges that are gates and have not fired
 cdef Atomic epoch  # counts the collections of failures
 cdef Atomic listeners_in_transit  # agendas with listeners that the service has yet to be given
@@ -194,6 +204,11 @@ cdef bint push_retired(Node* node) noexcept nogil  # true if a sweep must be ask
 cdef void ask_for_sweep() noexcept nogil
 cdef void begin_sweep() noexcept nogil  # what is pushed from now on asks for another
 cdef Node* take_retired() noexcept nogil
+
+# Failed nodes with commands, whose writes have yet to be noted as lost. The list owns each, and
+# each adds 1 to `lost_write_count`.
+cdef void push_failed(Node* node) noexcept nogil
+cdef Node* take_failed() noexcept nogil
 
 # Each thread sleeps on one of 64 bells, so a set of sleepers is a word.
 cdef Atomic* bell_at(int index) noexcept nogil

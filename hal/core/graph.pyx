@@ -33,6 +33,7 @@ cdef Stripe timeline_stripes[STRIPES]
 cdef Bell bells[STRIPES]
 cdef Atomic last_serial
 cdef Atomic retired
+cdef Atomic failed
 cdef Atomic sweep_is_asked_for
 
 
@@ -120,6 +121,19 @@ cdef void begin_sweep() noexcept nogil:
 
 cdef Node* take_retired() noexcept nogil:
     return <Node*>swap_seq(&retired, 0) if load_seq(&retired) else NULL
+
+
+cdef void push_failed(Node* node) noexcept nogil:
+    add_seq(&lost_write_count, 1)
+    hold_node(node)
+    while True:
+        node.next_failed = <Node*>load_seq(&failed)
+        if replace_seq(&failed, <int64_t>node.next_failed, <int64_t>node):
+            return
+
+
+cdef Node* take_failed() noexcept nogil:
+    return <Node*>swap_seq(&failed, 0)
 
 
 cdef Atomic* bell_at(int index) noexcept nogil:

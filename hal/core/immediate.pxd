@@ -5,9 +5,11 @@ from hal.core.draft cimport Draft
 from hal.core.run cimport Run
 
 
-# Runs a command now, after queued work that conflicts with its Buffers. It runs on the device of
-# its Buffers if it has any, else on the host. A fault is raised as itself.
+# Runs a command now, after queued work that conflicts with it. It runs on the device of its Buffers
+# if it has any, else on the host. A fault is raised as itself.
 cdef int run_now(Draft* draft) except -1
+# Tells the Revocables that a command writes that it is about to.
+cdef int begin_writes(Draft* draft) except -1
 # Executes an opened run on this thread, answering Ctrl-C. The GIL is kept only if `cost` is brief;
 # an unknown cost is INT64_MAX. Leaves a fault in the run.
 cdef int execute_here(Backend device, Run* run, int64_t cost) except -1

@@ -1,11 +1,14 @@
 """Runs commands on the calling thread."""
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 
 from hal.core.backend cimport accept, execute_run, host
 from hal.core.brief cimport is_brief, run_in_place, runs_in_place
 from hal.core.command cimport Access, Command, DISPATCH, list_accesses, MOST_REGIONS, Operation
 from hal.core.dispatch cimport dispatch_of, known_cost
-from hal.core.guard cimport is_work_pending, wait_for_conflicts
+from hal.core.draft cimport kept_by
+from hal.core.guard cimport may_conflict, wait_for_conflicts
+from hal.core.memory cimport is_revocable, owner_of, Revocable
 from hal.core.run cimport deliver_remarks, has_failed, open_run, Pass, take_fault, take_remarks
 from hal.native.sync cimport load_relaxed, this_thread
 from hal.runtime.context cimport Context
@@ -13,6 +16,8 @@ from hal.runtime.interpreter cimport is_main_thread
 from hal.runtime.pool cimport no_helpers
 
 from hal.core.errors import InvalidArgumentError
+
+cnp.import_array()
 
 # What a signal handler raised. Only the main thread touches it.
 cdef object interrupted_by = None
@@ -65,6 +70,20 @@ cdef int wait_for_operands(const Command* command) except -1:
     return wait_for_conflicts(accesses, list_accesses(command, accesses))
 
 
+cdef int begin_writes(Draft* draft) except -1:
+    cdef Access accesses[MOST_REGIONS]
+    cdef Revocable owner
+    cdef int index
+    for operand in kept_by(draft):
+        if is_revocable(owner_of(operand)):
+            owner = <Revocable>owner_of(operand)
+            for index in range(list_accesses(&draft.command, accesses)):
+                if (accesses[index].writes and accesses[index].start < owner.end
+                        and owner.start < accesses[index].end):
+                    owner.begin_write()
+    return 0
+
+
 cdef int run_on_device(Draft* draft) except -1:
     cdef Backend device = host
     cdef Pass only = Pass(&draft.command, 1, NULL, NULL, 0, NULL)
@@ -88,8 +107,10 @@ cdef int run_on_device(Draft* draft) except -1:
 
 
 cdef int run_now(Draft* draft) except -1:
-    if draft.device != NULL and is_work_pending():
+    if may_conflict() and draft.may_wait:
         wait_for_operands(&draft.command)
+    if draft.may_write_revocable:
+        begin_writes(draft)
     if not draft.off_host and not draft.has_slots and runs_in_place(&draft.command):
         run_in_place(&draft.command, draft.command.dst, draft.command.src)
         return 0

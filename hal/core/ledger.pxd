@@ -1,6 +1,7 @@
 cimport cython
 
 from hal.core.backend cimport Backend
+from hal.core.gated_calls cimport Gate
 from hal.core.graph cimport Line, Node
 from hal.core.intervals cimport Interval
 from hal.core.payload cimport Payload
@@ -28,6 +29,9 @@ cdef class Ledger:
     cdef int mode
     cdef bint closed
     cdef bint is_listed
+    # The gate of its latest node that has one, and that node's sequence number; critical section.
+    cdef Gate gate
+    cdef long long gated_sequence
 
     cdef list unsettled(self, long long after)  # Handles, for the sequence numbers above `after`
     cdef list first_unsettled(self, long long most)  # Handles

@@ -8,7 +8,7 @@ from libc.string cimport memset
 from hal.core.bits cimport DISCARD, FOR_MAPPING, HOST_COHERENT, HOST_VISIBLE, POISON, READ, WRITE
 from hal.core.checks cimport debugging, resolve_length, to_choice, to_flags, to_length, to_size
 from hal.core.command cimport MOST_DIMENSIONS
-from hal.core.memory cimport size_of, to_dtype, to_shape
+from hal.core.memory cimport is_revocable, owner_of, Revocable, size_of, to_dtype, to_shape
 from hal.core.operand cimport check_memory
 from hal.native.ndarray cimport array_on
 
@@ -136,6 +136,8 @@ cdef Mapping open_mapping(Mappable memory, object access, object offset, object 
     mapping.size = resolve_length(memory.size, mapping.offset, to_length(length, "length"),
                                   "offset")
     require_mappable(memory, mapping.access_bits)
+    if mapping.access_bits & WRITE and is_revocable(owner_of(memory)):
+        (<Revocable>owner_of(memory)).begin_write()
     mapping.memory = memory
     cdef uint64_t start = memory.address + mapping.offset
     mapping.bytes_used = Access(start, start + mapping.size, mapping.access_bits & WRITE != 0)

@@ -4,6 +4,8 @@ cimport numpy as cnp
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t
 
+from hal.core.run cimport WatchedAddress
+
 
 # Untyped bytes: the base of Buffer, and what bytes, bytearray and mmap are adopted as.
 cdef class Memory:
@@ -39,10 +41,24 @@ cdef class BufferView:
     cdef cnp.ndarray layout
 
 
-# Owns memory that its exporter can take away regardless; check() raises once it has.
+# Bytes [start, end) that were fit for a command when it was made, and may not be when it runs.
 # Its subclasses are final.
 cdef class Revocable:
-    cdef int check(self) except -1
+    cdef uint64_t start
+    cdef uint64_t end
+
+    cdef int check(self) except -1  # raises if they are no longer fit
+    cdef int begin_write(self) except -1  # after the call's other checks; it may still refuse
+    # Keeps the bytes allocated for as long as this object lives, and returns whether it has
+    # stored a way to tell, without the GIL, that their exporter has left them.
+    cdef bint pin(self, WatchedAddress* watched) except -1
+
+
+# The base of an array that hal has made on another object's bytes. The garbage collector cannot see
+# through an ndarray, so what keeps such an array for long keeps `owner` instead.
+@cython.final
+cdef class Adopted:
+    cdef object owner
 
 
 cdef cnp.ndarray new_layout(uint64_t address, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape,
@@ -51,6 +67,8 @@ cdef BufferView new_view(object source, uint64_t address, cnp.dtype dtype, tuple
 cdef cnp.dtype to_dtype(object dtype)  # refuses dtypes that hold pointers
 cdef tuple to_shape(object shape)
 cdef int64_t size_of(tuple shape, cnp.dtype dtype) except -1
+# Returns an exact ndarray with the layout of `array`, on bytes that `owner` keeps alive.
+cdef cnp.ndarray adopted_array(cnp.ndarray array, object owner)
 # Returns what must be kept for the bytes of a described operand to stay where they are.
 cdef object hold(object operand)
 
@@ -81,10 +99,16 @@ cdef inline PyObject* owner_of(object operand) noexcept:
         elif cnp.PyArray_CheckExact(<object>owner):
             base = base_of(owner)
             if base == NULL or not (cnp.PyArray_Check(<object>base) or is_revocable(base)
-                                    or isinstance(<object>base, Memory)):
+                                    or isinstance(<object>base, (Memory, Adopted))):
                 return owner
         elif isinstance(<object>owner, BufferView):
             base = <PyObject*>(<BufferView>owner).source
+        elif type(<object>owner) is Adopted:
+            base = <PyObject*>(<Adopted>owner).owner
+        elif cnp.PyArray_Check(<object>owner):  # a subclass may own the bytes, but not its slices
+            base = base_of(owner)
+            if base == NULL or Py_TYPE(<object>base) != Py_TYPE(<object>owner):
+                return owner
         else:
             return owner
         owner = base

@@ -6,6 +6,7 @@ from libc.stdint cimport INT64_MAX
 
 from hal.core.checks cimport refuse_range, to_size
 from hal.core.command cimport MOST_DIMENSIONS
+from hal.native.ndarray cimport array_on
 
 import numpy as np
 
@@ -111,6 +112,16 @@ cdef class BufferView:
         except IndexError as error:
             raise OutOfRangeError(str(error)) from None
 
+    # Python's own answers, by identity and by length, would pass for NumPy's, item by item.
+    def __eq__(self, other):
+        raise TypeError(f"{self!r} has no values to compare in Python: apply np.equal to it")
+
+    def __bool__(self):
+        raise TypeError(f"{self!r} has no value in Python, and so is neither true nor false")
+
+    def __hash__(self):
+        return object.__hash__(self)
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("a BufferView is an operand for hal only: copy it into an array")
 
@@ -125,10 +136,28 @@ cdef class BufferView:
 
 
 cdef class Revocable:
-    """Owns memory that its exporter can take away regardless."""
+    """Bytes that must be checked again before each run."""
 
     cdef int check(self) except -1:
         return 0
+
+    cdef int begin_write(self) except -1:
+        return 0
+
+    cdef bint pin(self, WatchedAddress* watched) except -1:
+        return False
+
+
+@cython.final
+cdef class Adopted:
+    """Keeps another object's bytes alive for an array."""
+
+
+cdef cnp.ndarray adopted_array(cnp.ndarray array, object owner):
+    cdef Adopted base = Adopted.__new__(Adopted)
+    base.owner = owner
+    return array_on(array.data, array.descr, array.ndim, array.shape, array.strides,
+                    cnp.PyArray_FLAGS(array) & cnp.NPY_ARRAY_WRITEABLE, base)
 
 
 cdef object to_basic_index(object part):

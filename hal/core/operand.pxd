@@ -3,7 +3,7 @@ from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.bits cimport WRITE
-from hal.core.command cimport Region
+from hal.core.command cimport Access, Region
 from hal.core.draft cimport Draft, keep
 from hal.core.memory cimport is_revocable, Memory, Revocable
 
@@ -42,6 +42,8 @@ cdef int describe_other(Draft* draft, Operand* operand, object value, const char
 cdef int refuse_memory(Memory memory, const char* name, int access, int usage) except -1
 # Sets a region to all of an operand. Untyped memory has items of one byte.
 cdef void cover(Region* region, const Operand* operand, int access) noexcept
+# The range from the lowest byte of an array to its highest.
+cdef Access access_to(cnp.ndarray layout, bint writes) noexcept
 # Stores the strides that broadcast a typed operand to `shape`; false if it does not broadcast.
 cdef bint broadcast_strides(const Operand* operand, int ndim, const int64_t* shape,
                             int64_t* strides) noexcept

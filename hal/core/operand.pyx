@@ -2,8 +2,8 @@
 from libc.stdlib cimport llabs
 
 from hal.core.bits cimport READ
-from hal.core.foreign cimport adopt, why_read_only
-from hal.core.memory cimport base_of, BufferView, Slot
+from hal.core.foreign cimport adopt
+from hal.core.memory cimport base_of, BufferView, owner_of, Slot
 
 import numpy as np
 
@@ -67,7 +67,9 @@ cdef int describe_other(Draft* draft, Operand* operand, object value, const char
             draft.has_slots = True
             return keep(draft, value)
     elif not cnp.PyArray_CheckExact(value):
-        return describe(draft, operand, adopt(value, name), name, access, usage)
+        value = adopt(value, name)
+        draft.may_write_revocable |= access & WRITE and is_revocable(owner_of(value))
+        return describe(draft, operand, value, name, access, usage)
     elif holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value)):
         raise TypeError(
             f"{name.decode()} has dtype {value.dtype}, which holds pointers that hal cannot move")
@@ -75,9 +77,10 @@ cdef int describe_other(Draft* draft, Operand* operand, object value, const char
         describe_layout(operand, <cnp.ndarray>value)
         return keep(draft, value)
     else:
-        raise PermissionDeniedError(f"{name.decode()} is read-only{why_read_only(value)}")
+        raise PermissionDeniedError(f"{name.decode()} is read-only")
     check_memory(<Memory>source, name, access, usage)
     note_device(draft, <Memory>source, name)
+    draft.may_write_revocable |= access & WRITE and is_revocable(owner_of(source))
     return keep(draft, value)
 
 
@@ -97,6 +100,14 @@ cdef void cover(Region* region, const Operand* operand, int access) noexcept:
             region.low += reach
         else:
             region.high += reach
+
+
+cdef Access access_to(cnp.ndarray layout, bint writes) noexcept:
+    cdef Operand operand
+    cdef Region region
+    describe_layout(&operand, layout)
+    cover(&region, &operand, 0)
+    return Access(region.address + region.low, region.address + region.high, writes)
 
 
 cdef bint broadcast_strides(const Operand* operand, int ndim, const int64_t* shape,

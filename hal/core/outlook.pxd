@@ -51,6 +51,7 @@ cdef class Outlook:
 @cython.final
 cdef class Blockage:
     cdef list sources
+    cdef bint is_in_chore  # the waiter is a service thread
     cdef const Goal* goals  # borrowed from the waiter until `end`; critical section
     # Of a wait that stops if its node cannot finish: that node, and what `goals` points to.
     cdef Handle optional
@@ -61,12 +62,18 @@ cdef class Blockage:
 
 
 cdef dict blocked_calls  # a Blockage by the name of the call's node
+cdef dict blocked_threads  # a Blockage by the identifier of the thread, which may be in a call
 cdef Atomic lasting_blockages  # counts those that went on for a while; relaxed
 
 # Knows all that will run, and costs in proportion to that, not to all that is pending.
 cdef Outlook outlook_of_running(tuple caller)
+# What will run if the host gives every signal, and `caller` gives way to whatever waits for it.
+cdef Outlook outlook_with_signals(tuple caller)
 cdef Blockage new_blockage(const Goal* goals, int64_t count)
 cdef Blockage optional_blockage(Handle handle)
+# Bracket a wait that has no timeout. `caller` is the queued call that this thread is in, or None.
+cdef int enter_blockage(Blockage blockage, tuple caller) except -1
+cdef int leave_blockage(tuple caller) except -1
 cdef tuple key_of(Name name)
 cdef tuple source_of(const Goal* goal)
 cdef list sources_of(Node* node, bint only_pending)

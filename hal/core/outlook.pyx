@@ -9,15 +9,17 @@ from hal.core.graph cimport (
     USER_SIGNAL, WAITING,
 )
 from hal.core.ledger cimport IN_ORDER, Ledger, ledgers
-from hal.native.sync cimport load_acquire, load_relaxed, now
+from hal.native.sync cimport load_acquire, load_relaxed, now, this_thread
 from hal.runtime.lock cimport lock, unlock
+from hal.runtime.service cimport is_service_thread
 
 blocked_calls = {}
+blocked_threads = {}
 
 
 @cython.final
 cdef class Blockage:
-    """The things that a running call is waiting for inside hal. Any one of them will do."""
+    """The things that a thread is waiting for inside hal. Any one of them will do."""
 
     cdef void end(self) noexcept:
         with cython.critical_section(self):
@@ -36,7 +38,7 @@ cdef Blockage new_blockage(const Goal* goals, int64_t count):
     cdef Blockage blockage = Blockage.__new__(Blockage)
     cdef int64_t index
     blockage.sources = [source_of(goals + index) for index in range(count)]
-    blockage.goals = goals
+    blockage.goals, blockage.is_in_chore = goals, is_service_thread()
     return blockage
 
 
@@ -45,6 +47,19 @@ cdef Blockage optional_blockage(Handle handle):
     cdef Blockage blockage = new_blockage(&goal, 1)
     blockage.optional, blockage.own_goal, blockage.goals = handle, goal, &blockage.own_goal
     return blockage
+
+
+cdef int enter_blockage(Blockage blockage, tuple caller) except -1:
+    blocked_threads[this_thread()] = blockage
+    if caller is not None:
+        blocked_calls[caller] = blockage
+    return 0
+
+
+cdef int leave_blockage(tuple caller) except -1:
+    blocked_threads.pop(this_thread(), None)
+    blocked_calls.pop(caller, None)
+    return 0
 
 
 cdef tuple key_of(Name name):
@@ -82,13 +97,13 @@ cdef class Outlook:
     signal that no queued work is to give. Only the first `depth` nodes of each line are taken.
     """
 
-    def __cinit__(self, caller, bint hopeful, int64_t depth=INT64_MAX):
+    def __cinit__(self, caller, bint hopeful, int64_t depth=INT64_MAX, bint gives_way=False):
         cdef Handle handle
         self.hopeful, self.began, self.blockages = hopeful, now(), load_relaxed(&lasting_blockages)
         self.handles, self.unfinished, self.unstarted, self.cuts, self.dams = {}, [], [], {}, []
         self.signals, self.promised, self.reached, self.awaited = {}, set(), {}, {}
         self.dependents, self.missing, self.ready, self.finished = {}, {}, [], set()
-        self.seated, self.gives_way = {}, caller is not None and not hopeful
+        self.seated, self.gives_way = {}, caller is not None and (gives_way or not hopeful)
         # Edges are read only after every line, so that none waits for a node that was missed.
         lines = [self.take_line(ledger, depth) for ledger in list(ledgers.values())]
         for handles in lines:
@@ -242,3 +257,7 @@ cdef Outlook outlook_of_running(tuple caller):
         depth *= 8
         outlook = Outlook(caller, False, depth)
     return outlook
+
+
+cdef Outlook outlook_with_signals(tuple caller):
+    return Outlook(caller, True, INT64_MAX, True)

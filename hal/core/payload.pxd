@@ -10,6 +10,7 @@ cdef class Payload:
     # Stores at most MOST_REGIONS ranges that cover the footprint, and counts them.
     cdef int outline(self, Access* ranges) except -1
     cdef str describe(self)
+    cdef list owners(self)  # what `hold` gave for each of its operands, among other things
 
 
 cdef bytes to_c_text(str text)

@@ -35,6 +35,9 @@ cdef class Payload:
     cdef str describe(self):
         return "mapping"
 
+    cdef list owners(self):
+        return []
+
 
 cdef bytes to_c_text(str text):
     return text.replace("\0", "\ufffd").encode(errors="replace")

@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 cimport hal.core.apply as apply
 from hal.core.backend cimport accept
-from hal.core.batch cimport batch_of_draft, Batch, require_unmapped
+from hal.core.batch cimport batch_of_draft, Batch, begin_writes, require_unmapped
 from hal.core.bits cimport HOST_COHERENT
 from hal.core.blocks cimport draft_copy_blocks
 from hal.core.brief cimport run_in_place, runs_in_place
@@ -80,10 +80,10 @@ cdef class Queue:
         """The device that runs its work."""
         return self.ledger.device
 
-    def submit(self, *command_buffers, wait=(), signal=(), bindings=None, repeat=1):
+    def submit(self, *command_buffers, wait=(), signal=(), bindings=None, repeat=None):
         """Queue command buffers, one after another, `repeat` times. See `CommandBuffer.run`."""
         cdef Links links = check_links(self.ledger, wait, signal)
-        cdef Batch batch = take_batch(self.ledger.device, command_buffers, bindings, repeat)
+        cdef Batch batch = take_batch(self.ledger.device, command_buffers, bindings, repeat, False)
         return send(self, batch, links, 0)
 
     def fill(self, dst, pattern, offset=0, length=None, *, wait=(), signal=()):
@@ -100,10 +100,10 @@ cdef class Queue:
         finally:
             close_draft(&draft)
 
-    def copy(self, dst, src, dst_offset=0, src_offset=0, length=None, *, wait=(), signal=()):
+    def copy(self, dst, src, dst_offset=None, src_offset=None, length=None, *, wait=(), signal=()):
         """Queue `hal.copy`. `src` is read when the command runs."""
         cdef Draft draft
-        if wait is () and signal is () and dst_offset is src_offset is ZERO and length is None:
+        if wait is () and signal is () and dst_offset is src_offset is length is None:
             with cython.critical_section(self.ledger):
                 if is_clear(self) and copied_tiny(dst, src):
                     return new_event()
@@ -114,7 +114,7 @@ cdef class Queue:
         finally:
             close_draft(&draft)
 
-    def update(self, dst, data, offset=0, *, wait=(), signal=()):
+    def update(self, dst, data, offset=None, *, wait=(), signal=()):
         """Queue a copy of `data` as it is now."""
         cdef Draft draft
         open_draft(&draft)
@@ -277,7 +277,7 @@ cdef inline Event send_draft(Queue queue, Draft* draft, object wait, object sign
     cdef Links links = None
     if wait is not () or signal is not ():
         links = check_links(queue.ledger, wait, signal)
-    if (not draft.off_host and not draft.has_slots
+    if (not (draft.off_host or draft.has_slots or draft.may_write_revocable)
             and (links is None or not links.waits and not links.signals)
             and runs_in_place(&draft.command) and bypass(queue, draft)):
         return new_event()
@@ -286,6 +286,7 @@ cdef inline Event send_draft(Queue queue, Draft* draft, object wait, object sign
     accept(queue.ledger.device, draft)
     cdef Batch batch = batch_of_draft(queue.ledger.device, draft)
     require_unmapped(batch)
+    begin_writes(batch)
     return send(queue, batch, links, 0)
 
 

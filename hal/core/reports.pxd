@@ -1,8 +1,24 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from hal.core.graph cimport Node
 
 
+# What Python knows of one failure. It may outlive the failure's node.
+@cython.final
+cdef class Report:
+    cdef str what
+    cdef object cause
+    cdef Node* node  # borrowed, and NULL once the node has gone. `filing` guards this and the next
+    cdef bint was_collected  # if the node has gone
+
+    cdef bint is_collected(self) noexcept
+    cdef object take_error(self)  # collects it, and returns a new ExecutionError
+
+
+cdef object filing  # a reentrant lock
+
+cdef Report report_of(Node* failure)
 cdef int file_report(Node* root, str what, object cause) except -1  # the first one stays
 cdef int report_fault(Node* root) except -1  # from its run, unless it has a report
 # Collects a failure and returns a new ExecutionError for it.

@@ -1,4 +1,5 @@
 """The exceptions behind failed nodes, and the log of those that nobody collects."""
+cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
@@ -22,9 +23,24 @@ cdef extern from "frameobject.h":
     object PyCode_NewEmpty "(PyObject*)PyCode_NewEmpty"(const char*, const char*, int)
     object PyFrame_New "(PyObject*)PyFrame_New"(PyThreadState*, PyCodeObject*, object, PyObject*)
 
-# (what, cause) by the address of the root node. The lock makes taking a fault one step.
+# By the address of the failure's node. The lock makes taking a fault one step.
 cdef dict reports = {}
-cdef object filing = RLock()
+filing = RLock()
+
+
+@cython.final
+cdef class Report:
+    """What failed, and why."""
+
+    cdef bint is_collected(self) noexcept:
+        return self.was_collected if self.node == NULL else load_seq(&self.node.collected_in) != 0
+
+    cdef object take_error(self):
+        error = execution_error(self.what, self.cause)
+        if self.node != NULL:
+            collect(self.node)
+        self.was_collected = True
+        return error
 
 
 cdef object without_variables(object traceback):
@@ -57,10 +73,17 @@ cdef int detach_frames(object error) except -1:
     return 0
 
 
+cdef Report add_report(Node* failure, str what, object cause):
+    cdef Report report = Report.__new__(Report)
+    report.what, report.cause, report.node = what, cause, failure
+    report = reports.setdefault(<uint64_t>failure, report)
+    store_seq(&failure.has_report, 1)
+    return report
+
+
 cdef int file_report(Node* root, str what, object cause) except -1:
     detach_frames(cause)
-    reports.setdefault(<uint64_t>root, (what, cause))
-    store_seq(&root.has_report, 1)
+    add_report(root, what, cause)
     return 0
 
 
@@ -89,10 +112,15 @@ cdef int report_fault(Node* root) except -1:
     return 0
 
 
+cdef Report report_of(Node* failure):
+    report_fault(failure.root)
+    cdef Report report = reports[<uint64_t>failure.root]
+    return report if failure == failure.root else add_report(failure, report.what, report.cause)
+
+
 cdef object error_for(Node* root):
-    report_fault(root)
-    what, cause = reports[<uint64_t>root]
-    return execution_error(what, cause)
+    cdef Report report = report_of(root)
+    return execution_error(report.what, report.cause)
 
 
 cdef object collect_error(Node* failure):
@@ -121,9 +149,11 @@ cdef int tell_if_untold(Node* root) except -1:
 
 
 cdef int drop_report(Node* root) except -1:
+    cdef Report report
     with filing:
         error = take_untold(root)
-        _report = reports.pop(<uint64_t>root)
+        report = reports.pop(<uint64_t>root)
+        report.was_collected, report.node = report.is_collected(), NULL
         store_seq(&root.has_report, 0)
     return tell(error)
 

@@ -5,6 +5,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from hal.core.graph cimport begin_sweep, hold_node, lock_of, release_node, sweep, take_retired
 from hal.core.ledger cimport unlist_idle_orphans
+from hal.core.lost_writes cimport note_lost_writes
 from hal.core.reports cimport drop_report, report_fault
 from hal.core.run cimport deliver_remarks
 from hal.native.sync cimport add_seq, load_seq, now, sleep_while, store_seq
@@ -17,6 +18,8 @@ cdef int retire(Node* node) except -1:
     cdef PyObject* payload
     if node.root == node:
         report_fault(node)  # while the command that it names is alive
+    if node.was_listed_as_failed:
+        note_lost_writes()
     lock(lock_of(node.line))
     payload, node.payload = node.payload, NULL
     unlock(lock_of(node.line))

@@ -18,8 +18,9 @@ cdef enum FaultKind:
     BAD_NUMBER     # a FloatingPointError
     FAILED         # an ExecutionError: a kernel's own failure, or a lost device
     BAD_SIGNAL     # an InvalidArgumentError
-    NEVER_SIGNALLED  # a FailedPreconditionError, as is the next
+    NEVER_SIGNALLED  # a FailedPreconditionError, as are the next two
     CANCELLED
+    MEMORY_MOVED
     RAISED         # the exception in `raised`
 
 
@@ -29,6 +30,13 @@ cdef struct Fault:
     const Command* command  # NULL if the work failed before or after its commands
     Raised raised
     char message[MESSAGE_SIZE]
+
+
+# Memory that another library may move under queued work. It has not while `current` holds
+# `expected`. That library writes `current` without atomics, so it is read relaxed.
+cdef struct WatchedAddress:
+    const Atomic* current
+    int64_t expected
 
 
 # Commands with one set of bindings.

@@ -19,6 +19,7 @@ FAULT_ERRORS = {
     BAD_NUMBER: FloatingPointError,
     NEVER_SIGNALLED: FailedPreconditionError,
     CANCELLED: FailedPreconditionError,
+    MEMORY_MOVED: FailedPreconditionError,
     FAILED: ExecutionError,
 }
 

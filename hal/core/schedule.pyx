@@ -1,5 +1,5 @@
 """Moves nodes from waiting to settled, on whichever thread made that possible."""
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport malloc
 
 from hal.core.agenda cimport empty_agenda, fire_later
@@ -8,15 +8,20 @@ from hal.core.blame cimport (
     fail_after, fail_as_root, fail_because, inherit, prune_failures, refresh_blocked,
 )
 from hal.core.graph cimport (
-    ask_for_sweep, busy_lines, COMPLETE, ENDED_AT, epoch, FAILED, failure_of, FINISHED,
-    hold_node, Listener, listeners_in_transit, lock_of, NO_WORK, open_gates, push_retired,
-    PYTHON_CALL, QUEUED_AT, release_node, ring, RUNNING, SETTLED, settles_in_turn, Signal, STARTED,
-    STARTED_AT, SUBMITTED, SUBMITTED_AT, USER_SIGNAL, WAITING,
+    ask_for_sweep, busy_lines, COMMANDS, COMPLETE, ENDED_AT, epoch, FAILED, failure_of, FINISHED,
+    hold_node, Listener, listeners_in_transit, lock_of, NO_WORK, open_gates, push_failed,
+    push_retired, PYTHON_CALL, QUEUED_AT, release_node, ring, RUNNING, SETTLED, settles_in_turn,
+    Signal, STARTED, STARTED_AT, SUBMITTED, SUBMITTED_AT, USER_SIGNAL, WAITING,
 )
 from hal.core.intervals cimport remove_interval
-from hal.core.run cimport BAD_SIGNAL, has_failed, NEVER_SIGNALLED, open_run, OUT_OF_MEMORY, Run
+from hal.core.run cimport (
+    BAD_SIGNAL, has_failed, MEMORY_MOVED, NEVER_SIGNALLED, open_run, OUT_OF_MEMORY, Run,
+)
 from hal.core.timeline cimport fail_timeline, raise_timeline, release_timeline
-from hal.native.sync cimport add_seq, load_acquire, load_seq, now, store_release, store_seq
+from hal.native.float_mode cimport swap_float_mode
+from hal.native.sync cimport (
+    add_seq, load_acquire, load_relaxed, load_seq, now, store_release, store_seq,
+)
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.pool cimport no_helpers, Pool, pool_push
 from hal.runtime.service cimport post
@@ -145,6 +150,9 @@ cdef void advance(Node* node, Agenda* agenda) noexcept nogil:
                 node.task.next, agenda.started = <Task*>agenda.started, hold_node(node)
                 return
         node.phase = FINISHED
+        if node.failed and node.work == COMMANDS and not node.was_listed_as_failed:
+            node.was_listed_as_failed = True
+            push_failed(node)
         if not is_head and (settles_in_turn(node) or stands_in_for_barrier(node)):
             return
         settle(node, agenda)
@@ -309,12 +317,28 @@ cdef bint cancel(Node* node, FaultKind kind, const char* why, bint was_asked_for
     return cancels
 
 
+cdef inline bint has_lost_memory(Node* node) noexcept nogil:
+    """Fail the node if the owner of an operand has left the bytes that its commands use."""
+    cdef int64_t index
+    for index in range(node.watched_count):
+        if load_relaxed(node.watched[index].current) != node.watched[index].expected:
+            node.fault_kind = MEMORY_MOVED
+            node.why = ("torch replaced the memory of a tensor while the work was pending, as "
+                        "resize_ and share_memory_ do: wait for the work first")
+            return True
+    return False
+
+
 cdef void execute_commands(Node* node, Pool* pool) noexcept nogil:
     cdef Run run
     mark_running(node)
     open_run(&run, node.passes, node.pass_count, node.total)
     run.label, run.context.pool = node.label, pool
-    execute_run(node.line.execute, node.line.state, &run)
+    cdef uint64_t own_mode = swap_float_mode(node.float_mode)
+    if not has_lost_memory(node):
+        execute_run(node.line.execute, node.line.state, &run)
+        has_lost_memory(node)
+    swap_float_mode(own_mode)
     stamp(node, ENDED_AT)
     if has_failed(&run) or run.remarks != NULL:
         node.run = <Run*>malloc(sizeof(Run))

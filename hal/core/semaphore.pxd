@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from hal.core.gated_calls cimport GatedCalls
 from hal.core.graph cimport Name, Timeline
 
 
@@ -8,6 +9,7 @@ from hal.core.graph cimport Name, Timeline
 cdef class Semaphore:
     cdef Timeline* timeline  # this object is one of its signallers
     cdef Name last_queued  # the line that last queued a signal, and its value; critical section
+    cdef GatedCalls gated_calls
     cdef object __weakref__
 
 

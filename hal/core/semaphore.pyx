@@ -24,6 +24,8 @@ cdef class Semaphore:
         if key is not Timepoint:
             raise TypeError("semaphores come from Device.semaphore")
         self.timeline = new_timeline(initial)
+        self.gated_calls = GatedCalls.__new__(GatedCalls)
+        self.gated_calls.released_through = initial
 
     def __dealloc__(self):
         cdef Agenda agenda = empty_agenda()
@@ -52,6 +54,7 @@ cdef class Semaphore:
         cdef Agenda agenda = empty_agenda()
         if load_seq(&self.timeline.failure):
             raise collect_error(<Node*>load_seq(&self.timeline.failure))
+        self.gated_calls.release(number)
         if not raise_timeline(self.timeline, number, &agenda):
             raise signal_error(number, self.value)
         carry_out(&agenda)
@@ -78,7 +81,6 @@ cdef class Semaphore:
 
 @cython.final
 @cython.freelist(8)
-@cython.no_gc
 cdef class Timepoint:
     """A value of a semaphore. Get one from `Semaphore.at`."""
 

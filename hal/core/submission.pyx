@@ -6,15 +6,16 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc
 
 from hal.core.agenda cimport Agenda, empty_agenda, fire_later
-from hal.core.batch cimport Batch
+from hal.core.batch cimport Batch, pin_revocables
 from hal.core.blame cimport refresh_blocked
 from hal.core.brief cimport is_brief
-from hal.core.calls cimport Call, release_call, run_call
+from hal.core.calls cimport Call, hold_behind, release_call, run_call
 from hal.core.checks cimport debugging
 from hal.core.event cimport new_event
+from hal.core.gated_calls cimport Gate, new_gate
 from hal.core.graph cimport (
-    COMMANDS, Edge, hold_node, Line, lock_of, Name, name_of_node, new_node, NO_WORK, Node,
-    open_gates, PYTHON_CALL, Signal, USER_SIGNAL,
+    COMMANDS, Edge, hold_node, is_settled, Line, lock_of, Name, name_of_node, new_node, NO_WORK,
+    Node, open_gates, PYTHON_CALL, Signal, USER_SIGNAL,
 )
 from hal.core.intervals cimport add_interval, find_conflicts, Interval, remove_interval
 from hal.core.ledger cimport ASYNC_ORDERED, IN_ORDER, list_ledger, new_intervals
@@ -25,6 +26,7 @@ from hal.core.schedule cimport cancel, follow, link, run_commands, set_off, tidy
 from hal.core.semaphore cimport Timepoint
 from hal.core.timeline cimport await_timeline
 from hal.core.wait_lists cimport to_wait_list
+from hal.native.float_mode cimport float_mode
 from hal.native.sync cimport add_seq, load_seq
 from hal.runtime.lock cimport lock, unlock
 from hal.runtime.pool cimport pool_can_run_tasks
@@ -98,11 +100,14 @@ cdef Links check_links(Ledger ledger, object wait, object signal):
 
 cdef int set_work(Node* node, Ledger ledger, Payload payload) except -1:
     cdef Batch batch
+    node.float_mode = float_mode()
     if isinstance(payload, Call):
         node.work, node.came_during_exit = PYTHON_CALL, exiting
         node.chore = Chore(NULL, &node.line.calls, run_call, release_call)
     elif isinstance(payload, Batch):
         batch = <Batch>payload
+        pin_revocables(batch)
+        node.watched, node.watched_count = batch.watched, batch.watched_count
         node.work = COMMANDS
         node.task.run = run_commands
         node.task.brief = ledger.device.is_host and batch.cost <= CHUNK_COST
@@ -114,6 +119,28 @@ cdef int set_work(Node* node, Ledger ledger, Payload payload) except -1:
     if ledger.mode == ASYNC_ORDERED and payload is not None:
         node.intervals = new_intervals(payload, node, &node.interval_count)
     return 0
+
+
+cdef Gate find_gate(Links links):
+    """Return one value that the wait list needs and that only the host can yet signal, or None."""
+    cdef Timepoint point
+    for item in links.waits:
+        if isinstance(item, Timepoint):
+            point = <Timepoint>item
+            if point.semaphore.gated_calls.is_held(point.value):
+                return new_gate(point.semaphore.gated_calls, point.value)
+        elif (<Event>item).gate is not None and not is_settled((<Event>item).node):
+            return (<Event>item).gate
+    return None
+
+
+cdef Gate gate_ahead(Ledger ledger):
+    """Return the gate of a node that is still in the line, or None."""
+    lock(lock_of(ledger.line))
+    cdef bint is_ahead = (ledger.line.head != NULL
+                          and ledger.line.head.sequence <= ledger.gated_sequence)
+    unlock(lock_of(ledger.line))
+    return ledger.gate if is_ahead else None
 
 
 cdef void describe_links(Node* node, Links links) noexcept:
@@ -243,6 +270,7 @@ cdef bint enter_line(Node* node, Ledger ledger, Payload payload, Agenda* agenda)
 cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering):
     cdef Agenda agenda = empty_agenda()
     cdef Event event = new_event()
+    cdef Timepoint point
     cdef Node* node = new_node(ledger.line, NO_WORK, 0 if links is None else len(links.waits),
                                0 if links is None else len(links.signals))
     event.node = node
@@ -252,6 +280,15 @@ cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering):
     cdef bint may_run_here = node.task.brief and is_brief((<Batch>payload).cost) and not debugging
     if links is not None:
         describe_links(node, links)
+        event.gate = find_gate(links)
+        for point in links.signals:
+            point.semaphore.gated_calls.release(point.value)
+    if node.work == PYTHON_CALL:
+        if event.gate is None and node.needs_head:
+            with cython.critical_section(ledger):
+                event.gate = gate_ahead(ledger)
+        if event.gate is not None:
+            hold_behind(payload, event.gate)
     if node.work == COMMANDS and not pool_can_run_tasks(node.line.pool):
         require_accepting(ledger)
         raise ResourceExhaustedError("the system refuses to start a thread for queued work")
@@ -264,6 +301,8 @@ cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering):
             require_accepting(ledger)
         if links is not None:
             attach_links(node, links, &agenda)
+        if event.gate is not None:
+            ledger.gate, ledger.gated_sequence = event.gate, node.sequence
     set_off(node, &agenda, may_run_here)
     if node.sequence % RETIRE_EVERY == 0:
         retire_all()

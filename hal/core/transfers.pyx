@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, POISON, READ, WRITE
+from hal.core.captured cimport capture_array
 from hal.core.checks cimport (
     debugging, PyLong_AsLongLongAndOverflow, resolve_length, to_length, to_size, WHOLE,
 )
@@ -13,14 +14,16 @@ from hal.core.command cimport (
     COPY, FILL, NOTHING, Operation, parameters_of, Region, regions_of, shape_of, STRIDED,
     strides_of, UPDATE,
 )
-from hal.core.draft cimport close_draft, open_draft, reserve_detail, reserve_operation
-from hal.core.foreign cimport storable_value
+from hal.core.draft cimport close_draft, open_immediate_draft, reserve_detail, reserve_operation
+from hal.core.foreign cimport adopt, convert_for
+from hal.core.guard cimport may_conflict
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport BufferView
 from hal.core.operand cimport (
-    broadcast_strides, cover, descr_of, describe, extents_of, itemsize_of, ndim_of, Operand,
-    require_distinct_items,
+    broadcast_strides, cover, descr_of, describe, extents_of, holds_pointers, itemsize_of, ndim_of,
+    Operand, require_distinct_items,
 )
+from hal.core.tensors cimport is_tensor
 
 import numpy as np
 
@@ -35,12 +38,17 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     LARGEST_INLINE_UPDATE = 4096  # larger data is captured in an array, which is not moved again
+    NO_OFFSET = -2  # unlike 0, this lets arrays be copied item by item, with broadcasting
 
 cdef object ZERO = 0
 
 
 cdef inline int64_t to_offset(object value, const char* name) except -1:
     return 0 if value is ZERO else to_size(value, name)
+
+
+cdef inline int64_t to_optional_offset(object value, const char* name) except -1:
+    return NO_OFFSET if value is None else to_offset(value, name)
 
 
 cdef inline bint is_fortran(const Operand* operand) noexcept:
@@ -149,9 +157,10 @@ cdef int copy_range(Draft* draft, const Operand* dst, const Operand* src, int64_
 
 cdef inline int copy_operands(Draft* draft, const Operand* dst, const Operand* src,
                               int64_t dst_offset, int64_t src_offset, int64_t length) except -1:
-    cdef bint whole = dst_offset == 0 and src_offset == 0 and length == WHOLE
+    cdef bint whole = dst_offset == src_offset == NO_OFFSET and length == WHOLE
     cdef cnp.PyArray_Descr* dst_type
     cdef cnp.PyArray_Descr* src_type
+    dst_offset, src_offset = max(dst_offset, 0), max(src_offset, 0)
     if dst.layout != NULL and src.layout != NULL:
         dst_type = descr_of(dst)
         src_type = descr_of(src)
@@ -171,12 +180,16 @@ cdef inline int copy_operands(Draft* draft, const Operand* dst, const Operand* s
     return copy_range(draft, dst, src, dst_offset, src_offset, length)
 
 
+cdef inline int copy_whole(Draft* draft, const Operand* dst, const Operand* src) except -1:
+    return copy_operands(draft, dst, src, NO_OFFSET, NO_OFFSET, WHOLE)
+
+
 cdef int draft_copy(Draft* draft, object dst, object src, object dst_offset, object src_offset,
                     object length) except -1:
     cdef Operand target, source
     # Numbers first: converting one can run Python code, which could reshape an array.
-    cdef int64_t dst_start = to_offset(dst_offset, "dst_offset")
-    cdef int64_t src_start = to_offset(src_offset, "src_offset")
+    cdef int64_t dst_start = to_optional_offset(dst_offset, "dst_offset")
+    cdef int64_t src_start = to_optional_offset(src_offset, "src_offset")
     cdef int64_t size = to_length(length, "length")
     describe(draft, &target, dst, "dst", WRITE, FOR_TRANSFER)
     describe(draft, &source, src, "src", READ, FOR_TRANSFER)
@@ -202,7 +215,7 @@ cdef object snapshot_of(Draft* reading, const Operand* source):
     else:
         copied = np.empty((<object>source.layout).shape, (<object>source.layout).dtype)
     describe(reading, &target, copied, "data", WRITE, FOR_TRANSFER)
-    copy_operands(reading, &target, source, 0, 0, WHOLE)
+    copy_whole(reading, &target, source)
     run_now(reading)
     if source.layout != NULL:
         return copied
@@ -215,40 +228,46 @@ cdef object snapshot_of(Draft* reading, const Operand* source):
 cdef int capture(Draft* draft, const Operand* target, object data, int64_t offset) except -1:
     cdef Draft reading  # so that the command does not hold on to `data`
     cdef Operand source
-    open_draft(&reading)
+    open_immediate_draft(&reading, True)
     try:
         describe(&reading, &source, data, "data", READ, FOR_TRANSFER)
         if reading.has_slots:
             raise InvalidArgumentError("update captures its data now, and a slot has none yet")
-        copy_operands(draft, target, &source, offset, 0, WHOLE)
+        copy_operands(draft, target, &source, offset, NO_OFFSET, WHOLE)
         if (draft.command.kind == COPY and draft.command.length <= LARGEST_INLINE_UPDATE
-                and reading.device == NULL):
+                and not reading.off_host and not may_conflict()):
             memcpy(reserve_detail(draft, draft.command.length), <void*>source.address,
                    draft.command.length)
             return emit_flat(draft, UPDATE, draft.command.dst, 0, draft.command.length)
         describe(draft, &source, snapshot_of(&reading, &source), "data", READ, FOR_TRANSFER)
-        return copy_operands(draft, target, &source, offset, 0, WHOLE)
+        return copy_operands(draft, target, &source, offset, NO_OFFSET, WHOLE)
     finally:
         close_draft(&reading)
 
 
 cdef int draft_update(Draft* draft, object dst, object data, object offset) except -1:
     cdef Operand target
-    cdef int64_t start = to_offset(offset, "offset")
+    cdef int64_t start = to_optional_offset(offset, "offset")
     describe(draft, &target, dst, "dst", WRITE, FOR_TRANSFER)
     return capture(draft, &target, data, start)
 
 
 # Fill
 
+cdef inline int require_whole_patterns(int64_t offset, int64_t length,
+                                       int64_t pattern_length) except -1:
+    if pattern_length > 1 and (offset % pattern_length or length % pattern_length):
+        raise InvalidArgumentError(f"offset ({offset}) and length ({length}) must be multiples "
+                                   f"of the pattern's {pattern_length} bytes")
+    return 0
+
+
 cdef char* reserve_fill(Draft* draft, const Operand* dst, int64_t offset, int64_t length,
                         int64_t pattern_length) except NULL:
     """Make the command, and return where its pattern goes."""
     cdef Operation* operation
     cdef char* pattern
-    if pattern_length > 1 and (offset % pattern_length or length % pattern_length):
-        raise InvalidArgumentError(f"offset ({offset}) and length ({length}) must be multiples "
-                                   f"of the pattern's {pattern_length} bytes")
+    require_whole_patterns(offset, length, pattern_length)
     if dst.contiguous or length == dst.size and (length == 0 or is_fortran(dst)):
         emit_flat(draft, FILL, dst.address + offset, 0, length)
         return <char*>reserve_detail(draft, pattern_length)
@@ -263,19 +282,45 @@ cdef char* reserve_fill(Draft* draft, const Operand* dst, int64_t offset, int64_
     return pattern
 
 
-cdef bytes to_pattern(object pattern):
-    if isinstance(pattern, (np.generic, np.ndarray)) and not pattern.dtype.hasobject:
+cdef int repeat_operand(Draft* draft, const Operand* dst, const Operand* pattern, int64_t offset,
+                        int64_t length) except -1:
+    """Fill a range of contiguous memory with bytes that are read when the command runs."""
+    if pattern.size == 0:
+        raise InvalidArgumentError("the pattern is empty")
+    require_whole_patterns(offset, length, pattern.size)
+    require_whole(dst, "dst", offset, length)
+    if length == 0:
+        return emit_flat(draft, COPY, dst.address, pattern.address, 0)
+    cdef Operation* operation = reserve_operation(draft, STRIDED, "fill", 2, 1, 0)
+    draft.command.length = length
+    shape_of(operation)[0], strides_of(operation, 1)[0] = length // pattern.size, 0
+    place_packed(operation, 0, dst.address + offset, pattern.size, WRITE)
+    regions_of(operation)[1] = Region(pattern.address, 0, pattern.size, pattern.size, READ)
+    return 0
+
+
+cdef inline bint is_array(object value) except -1:
+    if cnp.PyArray_Check(value):
+        return not holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value))
+    return is_tensor(value)
+
+
+cdef bytes to_pattern(Draft* draft, object pattern):
+    if is_array(pattern):
+        return capture_array(draft, pattern, "pattern").tobytes()
+    if isinstance(pattern, np.generic) and not pattern.dtype.hasobject:
         return pattern.tobytes()
     if PyObject_CheckBuffer(pattern) and not isinstance(pattern, np.ndarray):
         return bytes(memoryview(pattern))
-    raise TypeError("a pattern for untyped memory is bytes, a NumPy scalar or an int from 0 to "
-                    f"255, not {type(pattern).__name__}")
+    raise TypeError("a pattern for untyped memory is bytes, an array, a NumPy scalar or an int "
+                    f"from 0 to 255, not {type(pattern).__name__}")
 
 
 cdef int fill_untyped(Draft* draft, const Operand* dst, object pattern, int64_t offset,
                       int64_t length) except -1:
     cdef int overflow
     cdef int64_t number
+    cdef Operand source
     if isinstance(pattern, int):
         number = PyLong_AsLongLongAndOverflow(pattern, &overflow)
         if not 0 <= number <= 255:
@@ -288,7 +333,12 @@ cdef int fill_untyped(Draft* draft, const Operand* dst, object pattern, int64_t 
             cnp.PyArray_ScalarAsCtype(pattern, reserve_fill(
                 draft, dst, offset, length, cnp.PyArray_DescrFromScalar(pattern).itemsize))
             return 0
-        pattern = to_pattern(pattern)
+        if isinstance(pattern, Memory) or (
+                not draft.runs_now and is_array(pattern)
+                and cnp.PyArray_IS_C_CONTIGUOUS(adopt(pattern, "pattern"))):
+            describe(draft, &source, pattern, "pattern", READ, FOR_TRANSFER)
+            return repeat_operand(draft, dst, &source, offset, length)
+        pattern = to_pattern(draft, pattern)
     if PyBytes_GET_SIZE(pattern) == 0:
         raise InvalidArgumentError("the pattern is empty")
     memcpy(reserve_fill(draft, dst, offset, length, PyBytes_GET_SIZE(pattern)),
@@ -296,30 +346,42 @@ cdef int fill_untyped(Draft* draft, const Operand* dst, object pattern, int64_t 
     return 0
 
 
+cdef int fill_from_operand(Draft* draft, const Operand* dst, object value, int64_t offset,
+                           int64_t length) except -1:
+    cdef Operand source
+    describe(draft, &source, value, "pattern", READ, FOR_TRANSFER)
+    if length == dst.size:
+        return copy_whole(draft, dst, &source)
+    if source.size != itemsize_of(&source):
+        raise InvalidArgumentError("offset and length go with a single value, not an array")
+    if not is_same_type(descr_of(dst), descr_of(&source)):
+        refuse_mismatch("dtype", dst, &source)
+    return repeat_operand(draft, dst, &source, offset, length)
+
+
 cdef int fill_typed(Draft* draft, const Operand* dst, object value, int64_t offset,
                     int64_t length) except -1:
     cdef int64_t itemsize = itemsize_of(dst)
     cdef char* item
-    cdef cnp.ndarray converted
-    cdef Operand source
-    if type(value) is BufferView:  # a scalar slot, say, whose value comes with each run
-        if length != dst.size:
-            raise InvalidArgumentError("offset and length do not go with a slot or view as value")
-        describe(draft, &source, value, "pattern", READ, FOR_TRANSFER)
-        return copy_operands(draft, dst, &source, 0, 0, WHOLE)
-    if not cnp.PyArray_ISNUMBER(<cnp.ndarray>dst.layout) or not cnp.PyArray_IsAnyScalar(value):
-        value = storable_value(value, (<cnp.ndarray>dst.layout).descr)
-    if cnp.PyArray_IsAnyScalar(value):
+    cdef cnp.ndarray array
+    if cnp.PyArray_ISNUMBER(<cnp.ndarray>dst.layout) and cnp.PyArray_IsAnyScalar(value):
         item = reserve_fill(draft, dst, offset, length, itemsize)
         memset(item, 0, itemsize)  # padding
         return PyArray_Pack(descr_of(dst), item, value)
-    converted = np.array(value, (<object>dst.layout).dtype)
-    if converted.size == 1:
-        memcpy(reserve_fill(draft, dst, offset, length, itemsize), converted.data, itemsize)
-        return 0
-    if length != dst.size:
-        raise InvalidArgumentError("offset and length go with a single value, not an array")
-    return capture(draft, dst, converted, 0)
+    if type(value) is BufferView:
+        return fill_from_operand(draft, dst, value, offset, length)
+    if is_array(value):
+        array = adopt(value, "pattern")
+        # A single value that is taken at once can use the faster loops of a plain fill.
+        if is_same_type(descr_of(dst), cnp.PyArray_DESCR(array)) and not (
+                draft.runs_now and cnp.PyArray_SIZE(array) == 1):
+            return fill_from_operand(draft, dst, array, offset, length)
+        capture_array(draft, value, "pattern")
+    array = convert_for(<cnp.ndarray>dst.layout, value)
+    if cnp.PyArray_SIZE(array) != 1:
+        return fill_from_operand(draft, dst, array, offset, length)
+    memcpy(reserve_fill(draft, dst, offset, length, itemsize), array.data, itemsize)
+    return 0
 
 
 cdef int draft_fill(Draft* draft, object dst, object pattern, object offset,

@@ -4,10 +4,10 @@ from libc.stdint cimport INT64_MAX
 
 from hal.core.backend cimport host
 from hal.core.goal cimport is_lost, is_met
-from hal.core.graph cimport bell_at, name_of_node, USER_SIGNAL
+from hal.core.graph cimport bell_at, name_of_node, open_gates, USER_SIGNAL
 from hal.core.outlook cimport (
-    Blockage, blocked_calls, key_of, lasting_blockages, new_blockage, Outlook, outlook_of_running,
-    source_of,
+    Blockage, blocked_calls, enter_blockage, key_of, lasting_blockages, leave_blockage,
+    new_blockage, Outlook, outlook_of_running, source_of,
 )
 from hal.core.review cimport first_review, put_off, Review
 from hal.native.sync cimport (
@@ -19,12 +19,20 @@ from hal.runtime.pool cimport Pool, pool_help
 from hal.runtime.service cimport is_service_thread, retry_staffing
 from hal.runtime.tuning cimport POLL_NANOSECONDS, SPIN_NANOSECONDS
 
-from hal.core.errors import FailedPreconditionError
+from hal.core.errors import FailedPreconditionError, ResourceExhaustedError
 
 
 cdef extern from *:
-    """static _Thread_local void *call_here;"""
+    """
+    static _Thread_local void *call_here;
+    static _Thread_local int64_t short_of_threads_since;
+    """
     void* call_here
+    int64_t short_of_threads_since  # 0 unless the last attempt to start one failed
+
+cdef enum:
+    # How long a call or callback may keep its thread to wait, while others can get none.
+    THREAD_SHORTAGE_NANOSECONDS = 2_000_000_000
 
 
 cdef struct Wait:
@@ -103,11 +111,25 @@ cdef bint block(Wait* wait, int64_t until) except -1:
         if is_done or any_is_lost(wait.goals - wait.watched, wait.watched):
             return True
         PyErr_CheckSignals()
-        retry_staffing()
+        require_threads()
         if exiting and is_service_thread():
             require_something_running(wait)
         if now() >= until:
             return False
+
+
+cdef int require_threads() except -1:
+    """A service thread may be waiting for the very call that can get no thread to run on."""
+    global short_of_threads_since
+    if retry_staffing() or not is_service_thread():
+        short_of_threads_since = 0
+    elif short_of_threads_since == 0:
+        short_of_threads_since = now()
+    elif now() - short_of_threads_since > THREAD_SHORTAGE_NANOSECONDS:
+        short_of_threads_since = 0
+        raise ResourceExhaustedError("the system refuses to start a thread for other calls or "
+                                     "callbacks, so this one must give up its own and cannot wait")
+    return 0
 
 
 cdef int require_something_running(Wait* wait) except -1:
@@ -173,18 +195,22 @@ cdef bint wait_for(Wait* wait) except -1:
     """Return whether the wait is over."""
     if is_over(wait):
         return True
-    if call_here == NULL or now() >= wait.deadline:
-        return block(wait, wait.deadline)
     cdef tuple caller = current_call()
     if wait.deadline != INT64_MAX:
+        if caller is None or now() >= wait.deadline:
+            return block(wait, wait.deadline)
         return block_while_hopeful(wait, caller)
+    # Only a thread that waits for gated work asks who is blocked, so most waits need not say.
+    if (caller is None and not load_seq(&open_gates) and not blocked_calls
+            and block(wait, now() + POLL_NANOSECONDS)):
+        return True
     cdef Blockage blockage = new_blockage(wait.goals, wait.count)
-    blocked_calls[caller] = blockage
     try:
-        return block_while_hopeful(wait, caller)
+        enter_blockage(blockage, caller)
+        return block(wait, INT64_MAX) if caller is None else block_while_hopeful(wait, caller)
     finally:
         blockage.end()
-        blocked_calls.pop(caller, None)
+        leave_blockage(caller)
 
 
 cdef int64_t wait_for_any(const Goal* goals, int64_t count, int64_t deadline) except -1:

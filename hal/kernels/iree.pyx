@@ -8,6 +8,7 @@ from libc.stdio cimport snprintf
 from libc.stdlib cimport free
 from posix.stdlib cimport posix_memalign
 
+from hal.native.float_mode cimport float_mode, FLUSH_BITS, swap_float_mode
 from hal.native.kernel cimport MESSAGE_SIZE, Call
 
 import ctypes
@@ -18,12 +19,6 @@ from hal.core.errors import InvalidArgumentError
 from hal.core.executable import Kernel, pack_constant
 from hal.core.flags import MemoryAccess
 from hal.core.layout import Binding, Constant
-
-
-cdef extern from "denormals.h" nogil:
-    const uint64_t FLUSH_BITS "HAL_FLUSH_BITS"
-    uint64_t float_control "hal_float_control"()
-    void set_float_control "hal_set_float_control"(uint64_t)
 
 QUERY = "iree_hal_executable_library_query"
 
@@ -226,10 +221,9 @@ cdef int call_export(const Call* call) noexcept nogil:
     if workgroup.scratch_size and posix_memalign(&workgroup.scratch, ALIGNMENT,
                                                  workgroup.scratch_size):
         return explain(call, "no memory for the workgroup's scratch space")
-    cdef uint64_t control = float_control()
-    set_float_control(control | FLUSH_BITS)  # as IREE's runtime does
+    cdef uint64_t own_mode = swap_float_mode(float_mode() | FLUSH_BITS)  # as IREE's runtime does
     cdef int status = run_box(call, size, &state, &workgroup)
-    set_float_control(control)
+    swap_float_mode(own_mode)
     free(workgroup.scratch)
     return status
 

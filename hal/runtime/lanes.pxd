@@ -1,5 +1,5 @@
 # How the units of one loop are dealt among threads, and taken chunk by chunk.
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from hal.native.sync cimport (
     add_relaxed, Atomic, coarse_now, load_relaxed, now, replace_seq, store_relaxed,
@@ -27,6 +27,7 @@ cdef struct Job:
     int (*body)(void*, int64_t, int64_t) noexcept nogil  # a Body, which C sees only after this
     void* argument
     const char* span_name
+    uint64_t float_mode  # the poster's, which each helper takes on while it helps
     int64_t first
     int64_t end
     int64_t block  # units in a block, so that blocks count in 31 bits

@@ -29,6 +29,7 @@ cdef void pool_let_go(Pool* pool) noexcept nogil
 cdef int pool_width(const Pool* pool) noexcept nogil
 cdef void pool_resize(Pool* pool, int width) noexcept nogil
 cdef bint pool_can_run_tasks(Pool* pool) noexcept nogil  # starts the first thread if need be
+cdef bint is_pool_thread() noexcept nogil
 cdef void pool_push(Pool* pool, Task* task, uint64_t source) noexcept nogil
 cdef bint pool_help(Pool* pool, Condition done, void* argument, int64_t deadline) noexcept nogil
 

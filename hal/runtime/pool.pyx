@@ -7,6 +7,7 @@ sequentially consistent unless they say otherwise.
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
+from hal.native.float_mode cimport float_mode, swap_float_mode
 from hal.native.sync cimport (
     add_seq, and_seq, coarse_now, LineGap, load_relaxed, load_seq, lowest_bit, name_thread, now,
     or_seq, pthread_atfork, relax, replace_seq, scatter, sched_yield, sleep_while, start_thread,
@@ -24,8 +25,12 @@ from hal.runtime.tuning cimport (
 
 
 cdef extern from *:
-    """static _Thread_local uint64_t dice;"""
+    """
+    static _Thread_local uint64_t dice;
+    static _Thread_local int works_here;
+    """
     uint64_t dice
+    bint works_here
 
 cdef enum:
     POSTINGS = 64
@@ -252,7 +257,13 @@ cdef bint spin_for_work(Pool* pool, Worker* worker, int64_t deadline) noexcept n
     return False
 
 
+cdef bint is_pool_thread() noexcept nogil:
+    return works_here
+
+
 cdef void* work(void* argument) noexcept nogil:
+    global works_here
+    works_here = True
     cdef Worker* worker = <Worker*>argument
     cdef Pool* pool = worker.pool
     cdef int64_t deadline = 0
@@ -372,7 +383,9 @@ cdef bint help_with_loop(Pool* pool, Worker* worker, Context* own, Condition don
     if job.span_name != NULL:
         open_span(&span, job.span_name)
     cdef int home = 1 + seat % (job.lane_count - 1)
+    cdef uint64_t own_mode = swap_float_mode(job.float_mode)
     cdef bint exhausted = take_chunks(job, home, done, argument, deadline)
+    swap_float_mode(own_mode)
     if job.span_name != NULL:
         close_span(&span, 0)
     if exhausted:
@@ -450,6 +463,7 @@ cdef int run_job(Job* job, double cost, bint bounded) noexcept nogil:
         return load_relaxed(&job.stopped)
 
     job.span_name = current_span_name() if is_tracing() else NULL
+    job.float_mode = float_mode()
     posting.job = job
     store_relaxed(&posting.context, <int64_t>job.context)
     # The bit is set first, so that a helper that closes the posting clears it last.

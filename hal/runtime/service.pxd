@@ -23,7 +23,13 @@ cdef struct Strand:
 cdef void post(Chore* chore) noexcept nogil
 # Runs the one deferred chore after `delay`, unless it is due already.
 cdef void defer(Chore* chore, int64_t delay) noexcept nogil
-# Tries again to start a thread, for one who waits on a chore that the system gave no thread to.
-cdef void retry_staffing() noexcept nogil
+# Keeps a thread for a chore that is to be posted later, when there may be no way to start one or to
+# say so. Returns what `cancel_reservation` takes, or 0 if no thread can start.
+cdef int64_t reserve_thread() noexcept nogil
+cdef void cancel_reservation(int64_t reservation) noexcept nogil  # 0 is ignored
+# Tries again to start a thread for chores that have none. Returns whether all have one now.
+cdef bint retry_staffing() noexcept nogil
+# Returns how many chores are running or about to, and stores how many have ever started.
+cdef int count_active_chores(int64_t* started) noexcept nogil
 cdef bint has_chores() noexcept nogil  # posted or running
 cdef bint is_service_thread() noexcept nogil

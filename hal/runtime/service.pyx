@@ -28,9 +28,13 @@ cdef struct Service:
     Strand ready  # used as a plain list
     Chore* deferred
     int64_t due
+    int threads
     int available  # threads that are not in a chore
     int sleeping  # of those
     int unfinished  # posted chores, and the deferred one once it has started
+    int active  # of those, the ones that do not wait in their strand
+    int64_t started
+    int64_t reservations  # while there are any, the last available thread does not end
 
 cdef Service service
 cdef int64_t generation = 0
@@ -52,19 +56,39 @@ cdef Chore* pop(Strand* strand) noexcept nogil:
     return chore
 
 
-cdef void staff_and_unlock() noexcept nogil:
-    """See that a thread will look at whatever is waiting."""
+cdef bint add_thread() noexcept nogil:
+    """The lock is held, so that nobody counts on a thread that then fails to start."""
+    if start_thread(serve, NULL) != 0:
+        return False
+    service.threads += 1
+    service.available += 1
+    return True
+
+
+cdef bint staff_and_unlock() noexcept nogil:
+    """See that a thread will look at whatever is waiting, and return false if none can start."""
     cdef bint needed = service.ready.first != NULL or service.deferred != NULL
-    cdef bint starts = needed and service.available == 0
     cdef bint wakes = needed and service.available == service.sleeping > 0
-    service.available += starts
+    cdef bint is_staffed = not needed or service.available > 0 or add_thread()
     add_seq(&service.bell, wakes)
     unlock(&service.lock)
     if wakes:
         wake(&service.bell, 1)
-    if starts and start_thread(serve, NULL) != 0:
+    return is_staffed
+
+
+cdef int64_t reserve_thread() noexcept nogil:
+    lock(&service.lock)
+    cdef bint has_thread = service.threads > 0 or add_thread()
+    service.reservations += has_thread
+    unlock(&service.lock)
+    return generation + 1 if has_thread else 0
+
+
+cdef void cancel_reservation(int64_t reservation) noexcept nogil:
+    if reservation == generation + 1:  # or else it was made before a fork
         lock(&service.lock)
-        service.available -= 1
+        service.reservations -= 1
         unlock(&service.lock)
 
 
@@ -80,6 +104,7 @@ cdef void post(Chore* chore) noexcept nogil:
         return
     if strand != NULL:
         strand.running += 1
+    service.active += 1
     push(&service.ready, chore)
     staff_and_unlock()
 
@@ -94,12 +119,21 @@ cdef void defer(Chore* chore, int64_t delay) noexcept nogil:
     staff_and_unlock()
 
 
-cdef void retry_staffing() noexcept nogil:
+cdef bint retry_staffing() noexcept nogil:
     lock(&service.lock)
+    cdef bint has_ready = service.ready.first != NULL
     if service.available:
         unlock(&service.lock)
-    else:
-        staff_and_unlock()
+        return True
+    return staff_and_unlock() or not has_ready
+
+
+cdef int count_active_chores(int64_t* started) noexcept nogil:
+    lock(&service.lock)
+    cdef int active = service.active
+    started[0] = service.started
+    unlock(&service.lock)
+    return active
 
 
 cdef bint has_chores() noexcept nogil:
@@ -122,11 +156,14 @@ cdef bint wait_for_chores() noexcept nogil:
     cdef int64_t ticket, until, give_up = now() + IDLE_NANOSECONDS
     lock(&service.lock)
     while service.ready.first == NULL and not deferred_is_due():
-        until = service.due if service.deferred != NULL else give_up
         if service.deferred == NULL and now() >= give_up:
-            service.available -= 1
-            unlock(&service.lock)
-            return False
+            if service.available > 1 or service.reservations == 0:
+                service.available -= 1
+                service.threads -= 1
+                unlock(&service.lock)
+                return False
+            give_up = now() + IDLE_NANOSECONDS
+        until = service.due if service.deferred != NULL else give_up
         ticket = load_relaxed(&service.bell)
         service.sleeping += 1
         unlock(&service.lock)
@@ -147,12 +184,14 @@ cdef void run_chores() noexcept:
         if deferred_is_due():
             chore, service.deferred = service.deferred, NULL
             service.unfinished += 1
+            service.active += 1
         else:
             chore = pop(&service.ready)
         if chore == NULL:
             unlock(&service.lock)
             return
         service.available -= 1
+        service.started += 1
         staff_and_unlock()
         started_in = generation
         chore.run(chore)
@@ -162,6 +201,7 @@ cdef void run_chores() noexcept:
             if strand.first == NULL:
                 strand.running -= 1
             else:
+                service.active += 1
                 push(&service.ready, pop(strand))
             unlock(&service.lock)
         if chore.dispose != NULL:
@@ -169,6 +209,7 @@ cdef void run_chores() noexcept:
         lock(&service.lock)
         service.available += 1
         service.unfinished -= started_in == generation
+        service.active -= started_in == generation
         unlock(&service.lock)
 
 
@@ -191,6 +232,7 @@ cdef void* serve(void* unused) noexcept nogil:
 cdef void forget_threads_and_chores() noexcept nogil:
     global generation
     memset(&service, 0, sizeof(service))
+    service.threads = serves_here
     generation += 1
 
 
