@@ -320,7 +320,7 @@ cdef int wait_for_queues(const Joining* joining, tuple sources, object out) exce
             accesses[index] = access_to(layout_of(sources[index]), False)
         if out is not None:
             accesses[count] = access_to(out, True)
-        return wait_for_conflicts(accesses, count + (out is not None))
+        return wait_for_conflicts(accesses, count + (out is not None), False)
     finally:
         PyMem_Free(accesses)
 

@@ -43,7 +43,9 @@ cdef int pin_revocables(Batch batch) except -1  # before it is queued
 cdef inline Pass pass_of(Program program, bint for_host) except *:
     """One more run of a program, as yet without bindings."""
     cdef Planned planned = program.plan_for_run(for_host)
-    cdef Pass made = Pass(program.commands, program.count, NULL, NULL, 0, NULL)
+    cdef Pass made = Pass(program.commands, program.count, NULL, NULL, 0, NULL, NULL)
+    if program.numbers is not None:
+        made.numbers = <int64_t*>program.numbers.data
     if planned is not None:
         made.plan = &planned.plan  # the program keeps it
     return made

@@ -159,7 +159,7 @@ cdef Batch batch_of_draft(Backend device, Draft* draft):
         if batch.lone.detail == NULL:
             raise MemoryError()
         memcpy(batch.lone.detail, draft.command.detail, draft.command.detail_size)
-    batch.only = Pass(&batch.lone, 1, NULL, NULL, 0, NULL)
+    batch.only = Pass(&batch.lone, 1, NULL, NULL, 0, NULL, NULL)
     batch.passes, batch.pass_count, batch.total = &batch.only, 1, 1
     batch.cost = draft.command.length
     # An apply's length is brief only if its loop is bounded and has been timed.

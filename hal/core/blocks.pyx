@@ -19,6 +19,7 @@ from hal.core.command cimport (
     strides_of,
 )
 from hal.core.draft cimport Draft, reserve_operation
+from hal.core.foreign cimport require_plain
 from hal.core.operand cimport (
     Operand,
     cover,
@@ -78,6 +79,7 @@ cdef tuple to_integers(object index, const char* name):
     else:
         return listed
     for position, item in enumerate(listed):
+        require_plain(item, name)
         if isinstance(item, bool) or not PyIndex_Check(item):
             raise TypeError(f"{name.decode()}[{position}] must be an integer, not "
                             f"{type(item).__name__}")

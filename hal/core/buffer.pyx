@@ -117,7 +117,7 @@ cdef class Buffer(Mappable):
         cdef Mapping mapping = open_mapping(self, access, offset, length, mode)
         try:
             if may_wait and may_conflict():
-                wait_for_conflicts(&mapping.bytes_used, 1)
+                wait_for_conflicts(&mapping.bytes_used, 1, mapping.access_bits & READ)
             prepare(mapping)
         except BaseException:
             mapping.close()
@@ -180,7 +180,7 @@ cdef int expose(Buffer buffer, bint may_wait) except -1:
     cdef Access whole = Access(buffer.address, buffer.address + buffer.size,
                                buffer.access_bits & WRITE != 0)
     require_mappable(buffer, READ)
-    return wait_for_conflicts(&whole, 1) if may_wait and may_conflict() else 0
+    return wait_for_conflicts(&whole, 1, True) if may_wait and may_conflict() else 0
 
 
 cdef int expose_for_export(Buffer buffer) except -1:

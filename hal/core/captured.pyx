@@ -44,7 +44,7 @@ cdef cnp.ndarray look_at(CapturedArray captured, bint may_wait):
     if captured.contents is None:
         captured.start, captured.end = read.start, read.end
     if may_wait and may_conflict():
-        wait_for_conflicts(&read, 1)
+        wait_for_conflicts(&read, 1, False)
     return array
 
 

@@ -81,6 +81,16 @@ cdef inline void* parameters_of(const Operation* operation) noexcept nogil:
     return strides_of(operation, operation.region_count)
 
 
+cdef inline void cover_dimensions(Region* region, int ndim, const int64_t* shape,
+                                  const int64_t* strides) noexcept nogil:
+    """Set `low` and `high` for a region that is not empty."""
+    cdef int axis
+    region.low, region.high = 0, region.itemsize
+    for axis in range(ndim):
+        region.low += min(strides[axis], 0) * (shape[axis] - 1)
+        region.high += max(strides[axis], 0) * (shape[axis] - 1)
+
+
 cdef inline uint64_t slot_address(int64_t index) noexcept nogil:
     return IN_SLOT | (<uint64_t>index << SLOT_SHIFT)
 

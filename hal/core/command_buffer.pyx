@@ -1,8 +1,8 @@
 """CommandBuffer: validate and plan once, run many times."""
 cimport cython
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int64_t, uint64_t
+from cpython.mem cimport PyMem_Free
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 
 from hal.core.apply cimport draft_apply
 from hal.core.backend cimport accept
@@ -22,7 +22,7 @@ from hal.core.immediate cimport execute_here
 from hal.core.mapping cimport scoped_ranges
 from hal.core.memory cimport Slot, to_shape
 from hal.core.payload cimport to_c_text
-from hal.core.program cimport require_same_slot
+from hal.core.program cimport new_addresses, require_same_slot
 from hal.core.run cimport (
     deliver_remarks, describe_fault, execution_error, has_failed, open_run, Pass, Run, take_fault,
 )
@@ -263,15 +263,13 @@ cdef class CommandBuffer:
         for slot in source.named_slots.values():
             if slot.name in target.named_slots:
                 require_same_slot(target.named_slots[slot.name], slot.shape, slot.dtype)
-        cdef uint64_t* addresses = <uint64_t*>PyMem_Calloc(len(source.slots) + 1, sizeof(uint64_t))
-        if addresses == NULL:
-            raise MemoryError()
+        cdef uint64_t* addresses = new_addresses(source)
         try:
             for slot in source.named_slots.values():
                 merged = target.add_slot(slot.name, slot.shape, slot.dtype).source
                 addresses[slot.index] = slot_address((<Slot>merged).index)
             target.inherit(source, addresses)
-            target.extend(source, 0, source.count, addresses)
+            target.extend(source, addresses)
         finally:
             PyMem_Free(addresses)
 
@@ -423,8 +421,8 @@ cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, ob
         batch.label = to_c_text(", ".join(labels) or "command buffer")
     require_unmapped(batch)
     if waits and may_conflict():
-        footprint = batch.footprint()
-        wait_for_conflicts(footprint.accesses, footprint.count)
+        footprint = batch.footprint()  # only kernels, of unknown cost, read what they write
+        wait_for_conflicts(footprint.accesses, footprint.count, batch.cost == INT64_MAX)
     begin_writes(batch)
     for index in range(len(programs)):
         commands = <CommandBuffer>command_buffers[index]

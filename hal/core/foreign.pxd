@@ -8,7 +8,6 @@ from hal.core.memory cimport Memory
 @cython.final
 cdef class Exported(Memory):
     cdef Py_buffer export
-    cdef object exporter  # owns the reference in `export`, so that the garbage collector sees it
 
 
 # Returns an exact ndarray (typed) or a Memory (untyped) on the bytes of any other object, holding

@@ -5,8 +5,6 @@ from cpython.buffer cimport (
     PyBUF_FULL_RO, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_CheckBuffer,
     PyObject_GetBuffer,
 )
-from cpython.object cimport PyObject
-from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 from libc.string cimport strchr
 
@@ -35,7 +33,6 @@ cdef class Exported(Memory):
     """Another object's bytes."""
 
     def __dealloc__(self):
-        Py_XINCREF(<PyObject*>self.export.obj)
         PyBuffer_Release(&self.export)
 
 
@@ -62,9 +59,6 @@ cdef object adopt_export(object operand, const char* name):
         if hasattr(operand, "__dlpack__"):  # the buffer protocol has no bfloat16
             return adopt_dlpack(operand, name)
         raise TypeError(f"{name.decode()} does not export its memory: {error}") from error
-    if <PyObject*>memory.export.obj != NULL:
-        memory.exporter = memory.export.obj
-        Py_XDECREF(<PyObject*>memory.export.obj)
     if not is_plain_bytes(&memory.export):
         try:
             view = memoryview(operand)

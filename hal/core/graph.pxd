@@ -125,7 +125,6 @@ cdef struct Node:
     # the failure of another line, or nothing if it is the root. None of this changes once set.
     bint failed
     bint is_failure
-    bint was_listed_as_failed
     bint poisons  # later work of an ordered line fails until it is collected
     FaultKind fault_kind  # of a root that failed outside a run, as is the next
     const char* why  # static text

@@ -6,8 +6,9 @@ from hal.native.sync cimport load_acquire
 
 
 # Waits for the queued work that conflicts with these accesses, except work that only this thread
-# can let run. Raises the failure of such work, if nobody has collected it.
-cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1
+# can let run. If they read bytes that failed work did not write, and nobody has collected that
+# failure, raises it. `writes_read` says that the accesses that write may read too.
+cdef int wait_for_conflicts(const Access* accesses, int64_t count, bint writes_read) except -1
 # Waits until each node has run, or turns out to need a signal or the caller. `awaited` has Handles
 # from `first_outlook`, and is emptied.
 cdef int wait_until_run(object first_outlook, list awaited) except -1

@@ -67,8 +67,9 @@ cdef Handle find_conflict(Line* line, const Access* access):
 
 
 cdef bint has_run(Node* node) noexcept:
+    """A node that has failed counts only once it has settled, when its lost writes are noted."""
     lock(lock_of(node.line))
-    cdef bint is_past = node.phase >= FINISHED
+    cdef bint is_past = node.phase == SETTLED or node.phase == FINISHED and not node.failed
     unlock(lock_of(node.line))
     return is_past
 
@@ -222,8 +223,8 @@ cdef int wait_for_pending(const Access* accesses, int64_t count) except -1:
     return 0
 
 
-cdef int wait_for_conflicts(const Access* accesses, int64_t count) except -1:
+cdef int wait_for_conflicts(const Access* accesses, int64_t count, bint writes_read) except -1:
     if is_pool_thread():  # a kernel that calls back into Python would wait for itself
         return 0
     wait_for_pending(accesses, count)
-    return raise_lost_write(accesses, count) if load_seq(&lost_write_count) else 0
+    return raise_lost_write(accesses, count, writes_read) if load_seq(&lost_write_count) else 0

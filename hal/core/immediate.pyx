@@ -67,7 +67,7 @@ cdef int require_no_slots(const Draft* draft) except -1:
 
 cdef int wait_for_operands(const Command* command) except -1:
     cdef Access accesses[MOST_REGIONS]
-    return wait_for_conflicts(accesses, list_accesses(command, accesses))
+    return wait_for_conflicts(accesses, list_accesses(command, accesses), command.kind == DISPATCH)
 
 
 cdef int begin_writes(Draft* draft) except -1:
@@ -86,7 +86,7 @@ cdef int begin_writes(Draft* draft) except -1:
 
 cdef int run_on_device(Draft* draft) except -1:
     cdef Backend device = host
-    cdef Pass only = Pass(&draft.command, 1, NULL, NULL, 0, NULL)
+    cdef Pass only = Pass(&draft.command, 1, NULL, NULL, 0, NULL, NULL)
     cdef Run run
     require_no_slots(draft)
     if draft.off_host or draft.device != NULL and not (<Backend>draft.device).closed:

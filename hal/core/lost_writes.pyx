@@ -71,7 +71,8 @@ cdef object find_owner(object held, Access* extent):
     if isinstance(held, Memory):
         extent[0] = Access((<Memory>held).address, (<Memory>held).address + (<Memory>held).size,
                            False)
-        held = (<Exported>held).exporter if isinstance(held, Exported) else held
+        if isinstance(held, Exported) and <PyObject*>(<Exported>held).export.obj != NULL:
+            held = (<Exported>held).export.obj
     elif isinstance(held, memoryview):
         extent[0] = access_to(np.asarray(held), False)
     elif cnp.PyArray_Check(held):
@@ -155,7 +156,7 @@ cdef int note_lost_writes() except -1:
     return 0
 
 
-cdef int raise_lost_write(const Access* accesses, int64_t count) except -1:
+cdef int raise_lost_write(const Access* accesses, int64_t count, bint writes_read) except -1:
     cdef LostWrites entry
     cdef Report report
     cdef int64_t index
@@ -165,7 +166,9 @@ cdef int raise_lost_write(const Access* accesses, int64_t count) except -1:
         update_count(0)
         for entry in entries:
             for index in range(count):
-                if max(accesses[index].start, entry.start) < min(accesses[index].end, entry.end):
+                if (writes_read or not accesses[index].writes) and (
+                        max(accesses[index].start, entry.start)
+                        < min(accesses[index].end, entry.end)):
                     report = entry.first_uncollected()
                     if report is not None:
                         raise report.take_error()

@@ -2,6 +2,7 @@
 from libc.stdlib cimport llabs
 
 from hal.core.bits cimport READ
+from hal.core.command cimport cover_dimensions
 from hal.core.foreign cimport adopt
 from hal.core.memory cimport base_of, BufferView, owner_of, Slot
 
@@ -85,21 +86,12 @@ cdef int describe_other(Draft* draft, Operand* operand, object value, const char
 
 
 cdef void cover(Region* region, const Operand* operand, int access) noexcept:
-    cdef int axis
-    cdef int64_t reach
     region[0] = Region(operand.address, 0, operand.size, 1, access)
     if operand.layout == NULL:
         return
     region.itemsize = itemsize_of(operand)
-    if operand.contiguous or operand.size == 0:
-        return
-    region.high = region.itemsize
-    for axis in range(ndim_of(operand)):
-        reach = (extents_of(operand)[axis] - 1) * steps_of(operand)[axis]
-        if reach < 0:
-            region.low += reach
-        else:
-            region.high += reach
+    if not operand.contiguous and operand.size:
+        cover_dimensions(region, ndim_of(operand), extents_of(operand), steps_of(operand))
 
 
 cdef Access access_to(cnp.ndarray layout, bint writes) noexcept:

@@ -43,7 +43,8 @@ cdef class Outlook:
     # A source is (name, is a timepoint, is a gate), and has not happened yet.
     cdef bint will_happen(self, tuple source) except -1
     cdef bint will_run(self, tuple name) except -1
-    # Handles, of the nodes that have yet to run and will, and of those that will never start.
+    # Handles, of the nodes that will yet run or show their failure, and of those that will never
+    # start.
     cdef list running(self)
     cdef list stalled(self)
 

@@ -156,8 +156,9 @@ cdef class Outlook:
         cdef list needs = []
         lock(lock_of(node.line))
         phase, in_turn = node.phase, settles_in_turn(node)
+        is_failing = phase == FINISHED and node.failed  # and that shows only once it settles
         unlock(lock_of(node.line))
-        if phase < FINISHED:
+        if phase < FINISHED or is_failing:
             self.unfinished.append(name)
         if phase == WAITING:
             self.unstarted.append(name)
@@ -168,7 +169,7 @@ cdef class Outlook:
             needs = ["never"] if name == caller else self.await_blockage(name)
         elif phase <= STARTED and node.work == PYTHON_CALL:
             needs.append(("seat", name[0]))
-        if earlier is not None and phase == WAITING and node.needs_head:
+        if earlier is not None and (phase == WAITING and node.needs_head or is_failing and in_turn):
             needs.append(earlier)
         elif earlier is not None and phase != SETTLED and in_turn:
             self.add_fact(("ran", name), needs)

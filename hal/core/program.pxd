@@ -35,10 +35,13 @@ cdef class Program:
     cdef bint has_kernels
     cdef bint has_temporaries
     cdef bint sealed
+    # If commands were added to those that the user recorded: for each, the number of the user's.
+    cdef cnp.ndarray numbers
 
     cdef int64_t runs
     cdef Planned planned
     cdef Footprint known_footprint
+    cdef dict restrided  # rewritten programs, by the layouts of their bindings
     cdef object lowered  # the back end's, to use as it likes
 
     cdef int record(self, Draft* draft) except -1
@@ -47,9 +50,8 @@ cdef class Program:
     cdef int append(self, const Command* command) except -1
     # Keeps `source` alive, and stores a new temporary at addresses[k] if its slot k is one.
     cdef int inherit(self, Program source, uint64_t* addresses) except -1
-    # After that, appends its commands [first, end), with its slot k at addresses[k].
-    cdef int extend(self, Program source, int64_t first, int64_t end,
-                    const uint64_t* addresses) except -1
+    # After that, appends its commands, with its slot k at addresses[k].
+    cdef int extend(self, Program source, const uint64_t* addresses) except -1
     # Adds a slot, or with a name of None a temporary.
     cdef BufferView add_slot(self, object name, tuple shape, object dtype)
     cdef int seal(self, bint for_host) except -1
@@ -59,4 +61,5 @@ cdef class Program:
     cdef Footprint footprint(self)
 
 
+cdef uint64_t* new_addresses(Program program) except NULL  # a 0 for each slot, from PyMem_Calloc
 cdef int require_same_slot(Slot slot, tuple shape, cnp.dtype dtype) except -1

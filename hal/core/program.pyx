@@ -1,6 +1,6 @@
 """One recording: its commands, their details, and the set that keeps their operands alive."""
 cimport cython
-from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
+from cpython.mem cimport PyMem_Calloc, PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
 
@@ -38,6 +38,7 @@ cdef class Program:
         self.named_slots = {}
         self.identity = object()
         self.signalled = set()
+        self.restrided = {}
 
     def __dealloc__(self):
         cdef ArenaBlock* block
@@ -112,14 +113,13 @@ cdef class Program:
                 self.keep_alive(revocable)
         return 0
 
-    cdef int extend(self, Program source, int64_t first, int64_t end,
-                    const uint64_t* addresses) except -1:
+    cdef int extend(self, Program source, const uint64_t* addresses) except -1:
         cdef Command* command
         cdef Region* region
         cdef int64_t index
         cdef int operand
         with cython.critical_section(self):
-            for index in range(first, end):
+            for index in range(source.count):
                 self.append(source.commands + index)
                 command = self.commands + self.count - 1
                 if command.kind >= STRIDED:
@@ -214,6 +214,13 @@ cdef int resize(Program program, int64_t capacity) except -1:
         raise ResourceExhaustedError(f"no memory to record {capacity} commands")
     program.commands, program.capacity = <Command*>moved, capacity
     return 0
+
+
+cdef uint64_t* new_addresses(Program program) except NULL:
+    cdef uint64_t* addresses = <uint64_t*>PyMem_Calloc(len(program.slots) + 1, sizeof(uint64_t))
+    if addresses == NULL:
+        raise MemoryError()
+    return addresses
 
 
 cdef int require_same_slot(Slot slot, tuple shape, cnp.dtype dtype) except -1:

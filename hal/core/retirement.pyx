@@ -18,7 +18,7 @@ cdef int retire(Node* node) except -1:
     cdef PyObject* payload
     if node.root == node:
         report_fault(node)  # while the command that it names is alive
-    if node.was_listed_as_failed:
+    if node.failed:
         note_lost_writes()
     lock(lock_of(node.line))
     payload, node.payload = node.payload, NULL

@@ -26,7 +26,7 @@ cdef enum FaultKind:
 
 cdef struct Fault:
     FaultKind kind
-    int64_t index  # of the command in its pass
+    int64_t number  # of the command in its recording
     const Command* command  # NULL if the work failed before or after its commands
     Raised raised
     char message[MESSAGE_SIZE]
@@ -47,6 +47,7 @@ cdef struct Pass:
     const uint64_t* slots  # the address bound to each slot; 0 for a temporary
     int64_t slot_count
     void* lowered  # set by Backend.lower
+    const int64_t* numbers  # what messages call each command; NULL for its index
 
 
 # Something for Python to say once the run is over, such as a floating-point warning.

@@ -45,7 +45,7 @@ cdef int fail_command(Run* run, const Pass* current, const Command* command, Fau
     if index < load_relaxed(&run.failed_at):
         store_relaxed(&run.failed_at, index)
         run.fault.kind = kind
-        run.fault.index = index
+        run.fault.number = index if current.numbers == NULL else current.numbers[index]
         run.fault.command = command
         snprintf(run.fault.message, MESSAGE_SIZE, "%s", message)
     unlock(&run.lock)
@@ -103,7 +103,7 @@ cdef str describe_fault(Run* run):
     if run.fault.command == NULL:
         return "the run"
     where = "" if run.label == NULL else f" of {to_text(run.label)!r}"
-    return f"command {run.fault.index} ({to_text(name_of(run.fault.command))}){where}"
+    return f"command {run.fault.number} ({to_text(name_of(run.fault.command))}){where}"
 
 
 cdef list take_remarks(Run* run):

@@ -108,6 +108,8 @@ cdef void settle(Node* node, Agenda* agenda) noexcept nogil:
     """Whoever sees only part of this takes the line's lock, and then sees all of it."""
     cdef Edge* edge
     cdef int moment
+    if node.failed and node.work == COMMANDS:
+        push_failed(node)
     send_signals(node, agenda)
     for moment in range(SUBMITTED_AT, ENDED_AT + 1):
         if node.line.profiled and node.times[moment] == 0:
@@ -150,9 +152,6 @@ cdef void advance(Node* node, Agenda* agenda) noexcept nogil:
                 node.task.next, agenda.started = <Task*>agenda.started, hold_node(node)
                 return
         node.phase = FINISHED
-        if node.failed and node.work == COMMANDS and not node.was_listed_as_failed:
-            node.was_listed_as_failed = True
-            push_failed(node)
         if not is_head and (settles_in_turn(node) or stands_in_for_barrier(node)):
             return
         settle(node, agenda)

@@ -1,7 +1,6 @@
 """Runs a dispatch on the host: settles its arguments, then shares its grid among threads."""
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.stdio cimport snprintf
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
@@ -14,8 +13,6 @@ from hal.core.dispatch cimport (
 from hal.core.executable cimport MOST_BINDINGS, MOST_CONSTANT_BYTES, Entry
 from hal.core.routine cimport GRAIN
 from hal.core.run cimport BAD_INDEX, FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
-from hal.core.walk cimport Walk
-from hal.host.marks cimport APART, MET, Meeting, meeting_of
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.kernel cimport INDEX_STATUS, MESSAGE_SIZE, Call, Grid, explain_status
 from hal.native.sync cimport load_relaxed, store_relaxed
@@ -201,7 +198,6 @@ cdef int settle_and_run(Launch* launch) noexcept nogil:
     cdef const Region* late = regions_of(operation) + dispatch.binding_count
     cdef long double constants[MOST_CONSTANT_BYTES >> 3]  # a type that aligns any other
     cdef uint32_t table[3]
-    cdef uint64_t staged = 0
     cdef Grid grid
     cdef int index
     if dispatch.scalar_count:
@@ -219,53 +215,29 @@ cdef int settle_and_run(Launch* launch) noexcept nogil:
         launch.call.grid = &grid
         if not count_items(&grid, &launch.items):
             return fail(launch, "the grid that was read passes 2**62 items")
-    if choose_temporaries(launch, &staged):
-        return 1
+    cdef uint64_t staged = choose_temporaries(launch)
     return run_on_temporaries(launch, staged) if staged and launch.items else run_grid(launch)
 
 
-cdef int choose_temporaries(const Launch* launch, uint64_t* staged) noexcept nogil:
-    """Set the bit of each binding that needs one, or fail if two outputs overlap."""
+cdef uint64_t choose_temporaries(const Launch* launch) noexcept nogil:
+    """Return a bit for each binding that needs one."""
     cdef const Dispatch* dispatch = launch.dispatch
     cdef const Region* regions = regions_of(<Operation*>launch.command.detail)
     cdef const uint64_t* addresses = <uint64_t*>launch.call.bindings
+    cdef uint64_t staged = 0
     cdef int one, other
     for one in range(dispatch.binding_count):
         if launch.call.sizes[one] and (needs_of(dispatch)[one].gather
                                        or addresses[one] & (needs_of(dispatch)[one].alignment - 1)):
-            staged[0] |= <uint64_t>1 << one
+            staged |= <uint64_t>1 << one
     for one in range(dispatch.binding_count):
-        if not regions[one].access & WRITE:
-            continue
-        for other in range(dispatch.binding_count):
-            if other == one or not ranges_meet(regions + one, addresses[one], regions + other,
-                                               addresses[other]):
-                continue
-            if not regions[other].access & WRITE:
-                if not staged[0] >> one & 1:  # or else it is written only after the kernel ends
-                    staged[0] |= <uint64_t>1 << other
-            elif other < one and dispatch.outputs_may_overlap and require_apart(launch, other, one):
-                return 1
-    return 0
-
-
-cdef Walk walk_of_binding(const Launch* launch, int index) noexcept nogil:
-    cdef const Region* region = regions_of(<Operation*>launch.command.detail) + index
-    cdef const int64_t* form = launch.call.geometry + launch.call.geometry[index]
-    cdef uint64_t address = <uint64_t>launch.call.bindings[index]
-    return Walk(address, address + region.low, address + region.high, region.itemsize, form[0],
-                form + 1, form + 1 + form[0])
-
-
-cdef int require_apart(const Launch* launch, int first, int second) noexcept nogil:
-    cdef char message[MESSAGE_SIZE]
-    cdef Walk one = walk_of_binding(launch, first), other = walk_of_binding(launch, second)
-    cdef Meeting meeting = meeting_of(&launch.run.context, &one, &other)
-    if meeting != MET:
-        return 0 if meeting == APART else fail_for_memory(launch)
-    snprintf(message, MESSAGE_SIZE, "bindings %d and %d are both outputs, and overlap", first,
-             second)
-    return fail(launch, message)
+        # An output that is staged is written only after the kernel ends.
+        if regions[one].access & WRITE and not staged >> one & 1:
+            for other in range(dispatch.binding_count):
+                if not regions[other].access & WRITE and ranges_meet(
+                        regions + one, addresses[one], regions + other, addresses[other]):
+                    staged |= <uint64_t>1 << other
+    return staged
 
 
 cdef int run_on_temporaries(Launch* launch, uint64_t staged) noexcept nogil:

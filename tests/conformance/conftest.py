@@ -67,3 +67,8 @@ def way(request, device):
 def updater(request, device):
     """The ways that have an update operation."""
     return Way(request.param, device)
+
+
+@pytest.fixture
+def way_named(device):
+    return lambda name: Way(name, device)

@@ -1,5 +1,7 @@
 """torch tensors as operands."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -46,23 +48,139 @@ def test_without_ml_dtypes_or_the_exchange_api(run_script):
         hal.fill(x, 1.5)
         hal.fill(x[0], [2, 3])
         hal.fill(x[1, :1], torch.tensor(4.0))
-        hal.copy(y, hal.clone(x.T.requires_grad_()))
+        hal.copy(y, hal.clone(x.T))
         assert y.tolist() == [[2, 4], [3, 1.5]], y
+        hal.fill(z := torch.zeros(1, dtype=torch.float8_e4m3fn), 1.0625 + 1e-10)
+        assert z.tolist() == [1], z
     """)
 
 
 def test_a_tensor_is_a_value():
-    assert hal.full(2, torch.tensor(1.5, requires_grad=True)).tolist() == [1.5, 1.5]
+    assert hal.full(2, torch.tensor(1.5)).tolist() == [1.5, 1.5]
 
 
-def test_a_tensor_that_requires_grad_is_written_only_under_no_grad():
+@pytest.mark.parametrize("name", OTHER_DTYPES)
+@pytest.mark.parametrize("value", [1000.0, float("inf"), 1.0625 + 1e-10, 1 + 2**-8 + 1e-12, 17])
+def test_a_fill_converts_as_torch_does(name, value):
+    expected, *results = torch.zeros(5, 2, dtype=getattr(torch, name))
+    expected[...] = value
+    for out, form in zip(results, [value, np.float64(value), [value] * 2, np.array(value)]):
+        hal.fill(out, form)
+        assert out.tolist() == expected.tolist(), form
+
+
+def recorded(record, **bindings):
+    with hal.device().command_buffer() as cb:
+        record(cb)
+    return lambda: cb.run(bindings or None)
+
+
+def submitted(tensor):
+    with hal.device().command_buffer() as cb:
+        cb.fill(tensor, 2)
+    return lambda: hal.device().queue().submit(cb).wait()
+
+
+def wrapped(use):
+    def prepare(tensor):
+        buffer = hal.device().allocator.wrap(tensor)
+        return lambda: use(buffer)
+
+    return prepare
+
+
+def write_mapped(buffer):
+    with buffer.map(hal.MemoryAccess.WRITE) as mapping:
+        mapping.asarray(np.float32)[:] = 2
+
+
+TWO = np.float32(2)
+# Each prepares to write a tensor, and returns the function that writes it.
+WRITERS = {
+    "fill": lambda t: lambda: hal.fill(t, 2),
+    "copy to a view": lambda t: lambda: hal.copy(t[::2], TWO),
+    "copy_blocks": lambda t: lambda: hal.copy_blocks(t, TWO[None], [0]),
+    "apply": lambda t: lambda: hal.apply(np.add, t, t, out=t),
+    "concatenate": lambda t: lambda: hal.concatenate([np.full(len(t), TWO)], out=t),
+    "concatenate itself": lambda t: lambda: hal.concatenate([TWO[None], t[1:]], out=t),
+    "queued": lambda t: lambda: hal.device().queue().fill(t, 2).wait(),
+    "updated": lambda t: lambda: hal.device().queue().update(t, TWO).wait(),
+    "recorded": lambda t: recorded(lambda cb: cb.fill(t, 2)),
+    "bound": lambda t: recorded(lambda cb: cb.fill(cb.slot("t", len(t), "f4"), 2), t=t),
+    "submitted": submitted,
+    "buffer": wrapped(lambda buffer: buffer.subspan(0, 4).fill(TWO)),
+    "buffer view": wrapped(lambda buffer: hal.device().queue().fill(buffer.view("f4"), 2).wait()),
+    "mapping": wrapped(write_mapped),
+}
+READERS = {
+    "clone": hal.clone,
+    "copy": lambda t: hal.copy(torch.empty(2), t),
+    "apply": lambda t: hal.apply(np.negative, t),
+    "stack": lambda t: hal.stack([t, t]),
+    "value": lambda t: hal.fill(torch.empty(2), t),
+    "full": lambda t: hal.full(2, t),
+    "queued": lambda t: hal.device().queue().copy(torch.empty(2), t).wait(),
+    "recorded": lambda t: recorded(lambda cb: cb.copy(torch.empty(2), t))(),
+    "bound": lambda t: recorded(lambda cb: cb.copy(torch.empty(2), cb.slot("t", 2, "f4")), t=t)(),
+    "wrap": lambda t: hal.device().allocator.wrap(t).read(),
+}
+
+
+@pytest.mark.parametrize("size", [2, 100_000])
+@pytest.mark.parametrize("writer", WRITERS)
+def test_backward_notices_a_write(writer, size):
+    weight, batch = torch.ones(size, requires_grad=True), torch.ones(size)
+    write = WRITERS[writer](batch)
+    loss = (weight * batch).sum()
+    write()
+    assert batch[0] == 2
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_backward_is_not_upset_by_a_read_or_a_refused_write(reader):
+    weight, batch = torch.ones(2, requires_grad=True), torch.full((2,), 3.0)
+    loss = (weight * batch).sum()
+    READERS[reader](batch)
+    with pytest.raises(hal.InvalidArgumentError):
+        hal.copy(batch, torch.ones(3))
+    loss.backward()
+    assert weight.grad.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_an_inference_tensor_is_written_only_in_inference_mode(writer):
+    with torch.inference_mode():
+        tensor = torch.ones(2)
+        write = WRITERS[writer](tensor)
+    with pytest.raises(hal.PermissionDeniedError, match="inference_mode"):
+        write()
+    assert hal.clone(tensor).tolist() == [1, 1]
+    with torch.inference_mode():
+        write()
+    assert tensor[0] == 2
+
+
+@pytest.mark.parametrize("use", [*READERS.values(), lambda t: hal.fill(t, 1)])
+def test_a_tensor_that_requires_grad_is_used_only_without_grad(use):
     weight = torch.nn.Parameter(torch.ones(2))
-    assert hal.clone(weight).tolist() == [1, 1]
-    with pytest.raises(hal.PermissionDeniedError, match="no_grad"):
-        hal.fill(weight, 0)
+    for tensor in weight, weight * 1:
+        with pytest.raises(hal.PermissionDeniedError, match=r"detach\(\).*no_grad"):
+            use(tensor)
+    use(weight.detach())
     with torch.no_grad():
-        hal.fill(weight, 2)
-    assert weight.tolist() == [2, 2]
+        use(weight)
+
+
+def test_a_recording_notices_a_tensor_that_has_come_to_require_grad():
+    tensor, weight = torch.ones(2), torch.nn.Parameter(torch.ones(2))
+    with torch.no_grad():
+        run = recorded(lambda cb: cb.copy(weight, tensor))
+    run()
+    tensor += weight
+    with pytest.raises(hal.PermissionDeniedError, match="requires grad"):
+        run()
 
 
 def test_empty_and_zero_dimensional_tensors():
@@ -139,3 +257,70 @@ def test_torch_shares_a_buffer():
     buffer = hal.device().allocator.allocate(3)
     torch.from_dlpack(buffer).fill_(4)
     assert buffer.read() == b"\4\4\4"
+
+
+REPLACEMENTS = """
+import multiprocessing, sys
+import numpy as np, torch, torch.multiprocessing, hal
+
+device, size = hal.device(sys.argv[1]), 1 << 22
+here, there = multiprocessing.Pipe()
+ways = [
+    (lambda: torch.zeros(size), lambda t: t.resize_(2 * size)),
+    (lambda: torch.zeros(size), lambda t: t.untyped_storage().resize_(0)),
+    (lambda: torch.zeros(size), lambda t: (here.send(t), there.recv())),
+    (lambda: torch.from_numpy(np.zeros(size, np.float32)), lambda t: t.share_memory_()),
+]
+
+def submit(queue, tensor, **links):
+    with device.command_buffer() as cb:
+        cb.fill(cb.slot("x", size, np.float32), 1)
+    return queue.submit(cb, bindings={"x": tensor}, repeat=20, **links)
+
+uses = [
+    submit,
+    lambda queue, t, **links: queue.fill(t[::2], 1, **links),
+    lambda queue, t, **links: queue.copy(np.empty(size, np.float32), t, **links),
+    lambda queue, t, **links: queue.fill(hal.device().allocator.wrap(t), 1, **links),
+]
+"""
+
+
+def test_memory_that_is_replaced_under_queued_work_fails_it(device, run_script):
+    source = """
+for make, replace in ways:
+    for use in uses:
+        queue, gate, tensor = device.queue(), device.user_event(), make()
+        event, later = use(queue, tensor, wait=[gate]), queue.marker()
+        replace(tensor)
+        gate.complete()
+        assert isinstance(event.exception().__cause__, hal.FailedPreconditionError)
+        assert "replaced" in str(later.exception())
+
+        event = use(queue, tensor := make())  # it may be running, or over
+        replace(tensor)
+        assert event.exception() is None or "replaced" in str(event.exception())
+"""
+    run_script(REPLACEMENTS + source, device.name)
+
+
+def test_an_array_on_a_wrapped_tensor_keeps_its_bytes(run_script):
+    source = """
+for make, replace in ways:
+    array = hal.device().allocator.wrap(tensor := make()).asarray()
+    replace(tensor)
+    array[:] = 1
+    assert array.all()
+"""
+    run_script(REPLACEMENTS + source, "host")
+
+
+def test_a_tensor_that_was_queued_is_freed_and_shared_as_ever():
+    array = np.zeros(1 << 16)
+    tensor, gone = torch.from_numpy(array), weakref.ref(array)
+    shared = torch.zeros(1 << 16).share_memory_()
+    for each in tensor, tensor, shared:
+        hal.device().queue().fill(each, 1).wait()
+    assert array.all() and shared.all() and shared.is_shared()
+    del array, tensor
+    assert gone() is None

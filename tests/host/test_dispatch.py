@@ -187,11 +187,11 @@ def test_overlapping_outputs_are_refused_and_interleaved_ones_are_not():
     assert data.tolist() == [1, 2] * 4
 
 
-def test_outputs_that_overlap_once_bound_fail_the_command():
+def test_outputs_that_overlap_once_bound_are_refused():
     data = np.zeros(9, np.int32)
     with hal.device().command_buffer() as cb:
         cb.dispatch(two_outputs, 4, *(cb.slot(name, 7, np.int32)[::2] for name in "ab"))
-    with pytest.raises(hal.ExecutionError, match="overlap"):
+    with pytest.raises(hal.InvalidArgumentError, match="overlap"):
         cb.run({"a": data[:7], "b": data[2:]})
     assert not data.any()
     cb.run({"a": data[:7], "b": data[1:8]})

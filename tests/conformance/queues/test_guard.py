@@ -1,4 +1,4 @@
-"""A Buffer waits for the queued work that conflicts with it, unless that work waits for us."""
+"""An immediate call waits for the queued work that conflicts with it, unless that work waits for us."""
 
 import threading
 import time
@@ -85,14 +85,6 @@ def test_work_that_another_queue_will_signal_is_waited_for(device, queue, open_q
     assert buffer.read() == b"\1" * 4
 
 
-def test_a_read_leaves_a_failure_for_its_queue_to_raise(queue, queue_failure, make):
-    buffer = make(4)
-    queue.fill(buffer, 1, wait=[queue_failure(queue)])
-    assert buffer.read() == bytes(4)
-    with pytest.raises(hal.ExecutionError):
-        queue.synchronize()
-
-
 WAITS = {
     "wait": lambda semaphore: semaphore.wait(1),
     "wait_all": lambda semaphore: hal.wait_all([semaphore.at(1), semaphore.at(0)]),
@@ -163,3 +155,179 @@ def test_a_call_that_reads_gives_way_to_a_call_that_waits_for_it(device, open_qu
     waiter.fill(buffer, 1)
     gate.complete()
     assert waited.result(PATIENCE) == bytes(4)
+
+
+def run_with_slot(y):
+    with hal.device().command_buffer() as cb:
+        cb.copy(out := np.empty_like(y), cb.slot("y", y.shape, y.dtype))
+    cb.run({"y": y})
+    return out
+
+
+def into_new(operation):
+    def read(y):
+        operation(out := np.empty(y.shape, y.dtype), y)
+        return out
+
+    return read
+
+
+ARRAY_READERS = {
+    "clone": hal.clone,
+    "copy": into_new(hal.copy),
+    "copy_blocks": into_new(lambda out, y: hal.copy_blocks(out, y, np.arange(len(y)))),
+    "fill": into_new(hal.fill),
+    "fill with one item": into_new(lambda out, y: hal.fill(out, y[:1])),
+    "fill that converts": lambda y: hal.full(y.shape, y, np.int8),
+    "apply": lambda y: hal.apply(np.positive, y),
+    "stack": lambda y: hal.stack([y])[0],
+    "concatenate": into_new(lambda out, y: hal.concatenate([y[:1], y[1:]], out=out)),
+    "update": into_new(lambda out, y: hal.device().queue().update(out, y).wait()),
+    "run": run_with_slot,
+}
+ARRAY_WRITERS = {
+    "fill": lambda x: hal.fill(x, 0),
+    "copy": lambda x: hal.copy(x, np.zeros(x.shape)),
+    "apply": lambda x: hal.apply(np.subtract, x, x, out=x),
+    "concatenate": lambda x: hal.concatenate([np.zeros(x.shape)], out=x),
+}
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+@pytest.mark.parametrize("step", [1, -2])
+def test_immediate_calls_wait_for_queued_work_on_plain_arrays(open_queue, size, step):
+    queue = open_queue()
+    for name, read in ARRAY_READERS.items():
+        x, y = np.ones(size)[::step], np.zeros(size)[::step]
+        read(y)  # so that the next call may take its fastest path
+        queue.copy(y, x, wait=[queue.call(time.sleep, 0.003)])
+        assert read(y).all(), name
+    for name, write in ARRAY_WRITERS.items():
+        x, y = np.ones(size)[::step], np.zeros(size)[::step]
+        write(y)
+        queue.copy(y, x, wait=[queue.call(time.sleep, 0.003)])
+        write(x)
+        queue.synchronize()
+        assert y.all() and not x.any(), name
+
+
+OPENERS = {
+    "thread": lambda queue, open_gate: threading.Timer(0.03, open_gate).start(),
+    "call": lambda queue, open_gate: queue.call(lambda: (time.sleep(0.03), open_gate())),
+    "later call": lambda queue, open_gate: (queue.call(time.sleep, 0.03), queue.call(open_gate)),
+    "callback": lambda queue, open_gate: queue.fill(np.empty(1 << 22), 0).add_done_callback(
+        lambda event: open_gate()
+    ),
+    "thread that waits in hal": lambda queue, open_gate: threading.Thread(
+        target=lambda event: (event.wait(), open_gate()), args=[queue.fill(np.empty(1 << 23), 0)]
+    ).start(),
+}
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.parametrize("reader", ["read", "asarray", "hal.copy", "run"])
+def test_gated_work_is_waited_for_if_another_thread_may_open_the_gate(
+    device, open_queue, make_mappable, opener, reader
+):
+    queue, buffer, gate = open_queue(), make_mappable(4), device.user_event()
+    semaphore = device.semaphore()
+    queue.fill(buffer, 3, wait=[gate])
+    OPENERS[opener](open_queue(), gate.complete)
+    assert READERS[reader](buffer) == b"\3" * 4
+    queue.fill(buffer, 4, wait=[semaphore.at(1)])
+    OPENERS[opener](open_queue(), lambda: semaphore.signal(1))
+    assert READERS[reader](buffer) == b"\4" * 4
+
+
+def test_a_call_waits_for_a_gate_that_the_main_thread_opens(device, open_queue, make):
+    buffer, gate = make(4), device.user_event()
+    open_queue().fill(buffer, 3, wait=[gate])
+    read = open_queue().call(buffer.read)
+    time.sleep(0.05)
+    gate.complete()
+    assert read.result(PATIENCE) == b"\3" * 4
+
+
+def test_the_wait_for_a_gate_ends_with_the_last_other_thread(device, queue, make):
+    buffer, gate = make(4), device.user_event()
+    queue.fill(buffer, 3, wait=[gate])
+    (thread := threading.Timer(0.03, int)).start()
+    assert buffer.read() == bytes(4)
+    assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("wait", ["wait", "read", "close"])
+@pytest.mark.parametrize("start", ["thread", "call"])
+def test_a_thread_that_waits_in_hal_cannot_open_the_gate(device, open_queue, make, start, wait):
+    src, dst, gate, other = make(4), make(4), device.user_event(), open_queue()
+    copied = open_queue().copy(dst, src, wait=[gate])
+
+    def produce():
+        src.write(b"abcd")
+        gate.complete()
+
+    if start == "thread":
+        threading.Thread(target=produce).start()
+        copied.wait()
+    else:
+        other.call(produce)
+        other.fill(after := make(4), 1)
+        {"wait": copied.wait, "read": after.read, "close": other.close}[wait]()
+    assert dst.read() == b"abcd"
+
+
+@pytest.fixture
+def bystander():
+    """A thread that might open any gate, and opens none."""
+    stop = threading.Event()
+    thread = threading.Thread(target=stop.wait, name="bystander")
+    thread.start()
+    yield
+    stop.set()
+    thread.join()
+
+
+def test_wait_false_goes_ahead(device, open_queue, make_mappable, bystander):
+    queue, buffer, x, gate = open_queue(), make_mappable(8), np.zeros(2), device.user_event()
+    queue.fill(buffer, 3, wait=[gate])
+    queue.fill(x, 3)
+    with hal.device().command_buffer() as cb:
+        cb.fill(x, 1)
+    buffer.fill(1, wait=False)
+    buffer.write(b"a", wait=False)
+    buffer.copy_from(b"b", 1, wait=False)
+    buffer.read_into(target := bytearray(3), wait=False)
+    buffer.map(hal.MemoryAccess.READ, wait=False).unmap()
+    assert target == buffer.read(0, 3, wait=False) == bytes(buffer.asarray(wait=False)[:3])
+    assert target == b"ab\1"
+    cb.run(wait=False)
+    hal.fill(x[:1], 2, wait=False)
+    hal.copy(x, x[::-1], wait=False)
+    hal.copy_blocks(x, x, [0], [1], wait=False)
+    for result in (
+        hal.clone(x, wait=False),
+        hal.apply(np.positive, x, wait=False),
+        hal.stack([x], wait=False)[0],
+        hal.concatenate([x.astype(int)[:1], x[1:]], wait=False),
+    ):
+        assert result.tolist() == [2, 2]
+    with pytest.raises(TypeError, match="only a queue"):
+        hal.fill(x, 0, wait=[gate])
+
+
+def test_a_long_wait_for_a_gate_is_explained_once(caplog):
+    host = hal.device()
+    buffer, gate = host.allocator.allocate(4), host.user_event()
+    host.queue().fill(buffer, 3, wait=[gate])
+
+    def open_once_logged():
+        deadline = time.monotonic() + PATIENCE
+        while not caplog.records and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.2)
+        gate.complete()
+
+    threading.Thread(target=open_once_logged, name="opener").start()
+    assert buffer.read() == b"\3" * 4
+    (message,) = (each.getMessage() for each in caplog.records if each.levelname == "WARNING")
+    assert all(word in message for word in ("fill", "opener", "wait=False"))

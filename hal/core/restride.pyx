@@ -1,0 +1,422 @@
+"""Rewrites commands that were recorded on packed slots, to work in place on strided bindings."""
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+
+from hal.core.apply cimport application_of
+from hal.core.bits cimport READ, WRITE
+from hal.core.blocks cimport BlockParameters, FIRST_INDEX_REGION
+from hal.core.command cimport (
+    Access, APPLY, BLOCKS, Command, cover_dimensions, DETAIL_ALIGNMENT, DISPATCH, FILL, IN_SLOT,
+    list_accesses, MOST_DIMENSIONS, MOST_REGIONS, name_of, Operation, parameters_of, Region,
+    regions_of, shape_of, slot_address, slot_index, SLOT_SHIFT, STRIDED, strides_of, UPDATE,
+)
+from hal.core.dispatch cimport Dispatch, dispatch_of, geometry_of, Need, needs_of
+from hal.core.draft cimport close_draft, Draft, open_draft, reserve_detail, reserve_operation
+from hal.core.memory cimport Slot
+from hal.core.operand cimport access_to
+from hal.core.slot_layout cimport find_split, map_view, new_slot_layout, SlotLayout
+from hal.runtime.dimensions cimport face_forward, merge_dimensions, order_dimensions
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    MOST_RESTRIDED = 16  # kept for each program
+    PITCH = MOST_DIMENSIONS + 1
+
+
+@cython.final
+@cython.internal
+cdef class Rewriter:
+    """Appends the commands of one program to another, one at a time."""
+
+    cdef Program target
+    cdef dict layouts  # a SlotLayout by slot index, for the temporaries that follow them too
+    cdef set written  # the indices of the temporaries that earlier commands have made
+
+    # The elementwise command in hand.
+    cdef int count
+    cdef int ndim
+    cdef Region regions[MOST_REGIONS]
+    cdef int64_t shape[PITCH]
+    cdef int64_t strides[MOST_REGIONS * PITCH]
+    cdef int64_t guided_strides[(1 + MOST_REGIONS) * PITCH]  # here, to spare the stack
+
+    cdef inline SlotLayout layout_at(self, uint64_t address):
+        return self.layouts.get(slot_index(address)) if address & IN_SLOT else None
+
+    cdef inline SlotLayout layout_of(self, const Region* region):
+        return self.layout_at(region.address) if region.low < region.high else None
+
+    cdef bint is_new_temporary(self, const Region* region) except -1:
+        return (region.address & IN_SLOT and slot_index(region.address) not in self.written
+                and (<Slot>self.target.slots[slot_index(region.address)]).name is None)
+
+    cdef int add(self, const Command* command) except -1:
+        cdef Access accesses[MOST_REGIONS]
+        cdef int index, count = list_accesses(command, accesses)
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            if command.kind == APPLY and application_of(<Operation*>command.detail).items == 0:
+                count = 0
+            if not any([self.layout_at(accesses[index].start) is not None
+                        for index in range(count)]):
+                self.target.append(command)
+            elif self.rewrite(&draft, command):
+                self.target.append(&draft.command)
+            else:
+                self.add_staged(&draft, command, accesses, count)
+        finally:
+            close_draft(&draft)
+        for index in range(count):
+            if accesses[index].writes and accesses[index].start & IN_SLOT:
+                self.written.add(slot_index(accesses[index].start))
+        return 0
+
+    cdef bint rewrite(self, Draft* draft, const Command* command) except -1:
+        """Return false if an operand would have no strides, as after some reshapes."""
+        if command.kind == BLOCKS:
+            return self.rewrite_blocks(copy_command(draft, command))
+        if command.kind == DISPATCH:
+            return self.rewrite_dispatch(copy_command(draft, command))
+        if command.kind <= FILL:
+            self.load_flat(command)
+        else:
+            self.load(<Operation*>command.detail)
+        if not self.map_regions():
+            return False
+        self.follow_memory()
+        self.store(draft, command)
+        return True
+
+    cdef void load(self, const Operation* operation) noexcept:
+        cdef int index
+        self.count, self.ndim = operation.region_count, operation.ndim
+        memcpy(self.regions, regions_of(operation), self.count * sizeof(Region))
+        memcpy(self.shape, shape_of(operation), self.ndim * sizeof(int64_t))
+        for index in range(self.count):
+            memcpy(self.strides + index * PITCH, strides_of(operation, index),
+                   self.ndim * sizeof(int64_t))
+
+    cdef int load_flat(self, const Command* command) except -1:
+        """Take a transfer of bytes as one of items: its pattern, or those of its slot."""
+        cdef uint64_t address = command.dst if command.dst & IN_SLOT else command.src
+        cdef int64_t itemsize = command.detail_size
+        cdef uint64_t src = command.src
+        if command.kind != FILL:
+            itemsize = (<Slot>self.target.slots[slot_index(address)]).dtype.itemsize
+            offset = address - slot_address(slot_index(address))
+            if command.length % itemsize or offset % itemsize:
+                itemsize = 1
+        if command.kind == UPDATE:
+            data = PyBytes_FromStringAndSize(<char*>command.detail, command.length)
+            self.target.keep_alive(data)
+            src = <uint64_t>PyBytes_AS_STRING(data)
+        self.count, self.ndim, self.shape[0] = 2, 1, command.length // itemsize
+        self.regions[0] = Region(command.dst, 0, command.length, itemsize, WRITE)
+        self.regions[1] = Region(src, 0, command.length, itemsize, READ)
+        self.strides[0] = self.strides[PITCH] = itemsize
+        if command.kind == FILL:
+            self.regions[1], self.strides[PITCH] = Region(0, 0, itemsize, itemsize, 0), 0
+        return 0
+
+    cdef void split(self, int axis, int64_t inner) noexcept:
+        cdef int index, later
+        cdef int64_t* row
+        for index in range(-1, self.count):
+            row = &self.shape[0] if index < 0 else self.strides + index * PITCH
+            for later in range(self.ndim, axis, -1):
+                row[later] = row[later - 1]
+            if index < 0:
+                row[axis], row[axis + 1] = row[axis] // inner, inner
+            else:
+                row[axis] *= inner
+        self.ndim += 1
+
+    cdef bint map_regions(self) except -1:
+        """First split the dimensions that run on from one axis of a binding into the next."""
+        cdef int index, axis
+        cdef int64_t inner
+        for index in range(self.count):
+            layout = self.layout_of(self.regions + index)
+            axis = 0
+            while layout is not None and axis < self.ndim:
+                inner = find_split(layout, self.shape[axis], self.strides[index * PITCH + axis])
+                if inner == 0 or self.ndim == MOST_DIMENSIONS:
+                    axis += 1
+                else:
+                    self.split(axis, inner)
+        for index in range(self.count):
+            layout = self.layout_of(self.regions + index)
+            if layout is not None and not map_view(layout, self.regions + index, self.ndim,
+                                                   self.shape, self.strides + index * PITCH):
+                return False
+        return True
+
+    cdef int choose_guide(self) except -2:
+        """Return the operand whose order to follow: an output, else a strided input; or -1."""
+        cdef int index, axis, guide = -1
+        cdef const Region* region
+        cdef bint is_full
+        for index in range(self.count):
+            region = self.regions + index
+            is_full = region.access != 0 and not self.is_new_temporary(region)
+            for axis in range(self.ndim):
+                is_full &= self.strides[index * PITCH + axis] != 0 or self.shape[axis] == 1
+            if is_full and region.access & WRITE:
+                return index
+            if is_full and guide < 0 and self.layout_of(region) is not None:
+                guide = index
+        return guide
+
+    cdef int follow_memory(self) except -1:
+        """Meet the items in the order in which they lie, and lay new temporaries out likewise."""
+        cdef int64_t* table = self.guided_strides
+        cdef char* starts[MOST_REGIONS + 1]
+        cdef int index, guide = self.choose_guide()
+        if guide >= 0:  # both functions follow the first row of their table
+            memcpy(table, self.strides + guide * PITCH, PITCH * sizeof(int64_t))
+            memcpy(table + PITCH, self.strides, self.count * PITCH * sizeof(int64_t))
+            for index in range(-1, self.count):
+                starts[index + 1] = <char*>self.regions[guide if index < 0 else index].address
+            face_forward(self.ndim, self.shape, table, self.count + 1, PITCH, starts)
+            order_dimensions(self.ndim, self.shape, table, self.count + 1, PITCH)
+            memcpy(self.strides, table + PITCH, self.count * PITCH * sizeof(int64_t))
+            for index in range(self.count):
+                self.regions[index].address = <uint64_t>starts[index + 1]
+                cover_dimensions(self.regions + index, self.ndim, self.shape,
+                                 self.strides + index * PITCH)
+                if self.is_new_temporary(self.regions + index):
+                    self.pack_temporary(index)
+        self.ndim = merge_dimensions(self.ndim, self.shape, self.strides, self.count, PITCH)
+        if self.ndim == 0:
+            self.ndim = self.shape[0] = 1
+            for index in range(self.count):
+                self.strides[index * PITCH] = self.regions[index].itemsize
+        return 0
+
+    cdef int pack_temporary(self, int index) except -1:
+        """Give a temporary the layout in which this command writes it from front to back."""
+        cdef Region* region = self.regions + index
+        cdef int64_t* strides = self.strides + index * PITCH
+        cdef int64_t table[2 * PITCH]  # its strides as recorded, and as they become
+        cdef int64_t shape[PITCH]
+        cdef char* starts[2]
+        cdef int64_t size = region.itemsize
+        cdef int axis
+        starts[0] = <char*>region.address
+        region.address = slot_address(slot_index(region.address))
+        starts[1] = <char*>region.address
+        for axis in reversed(range(self.ndim)):
+            shape[axis], table[axis] = self.shape[axis], strides[axis]
+            strides[axis] = table[PITCH + axis] = size
+            size *= self.shape[axis]
+        region.low, region.high = 0, size
+        face_forward(self.ndim, shape, table, 2, PITCH, starts)
+        order_dimensions(self.ndim, shape, table, 2, PITCH)
+        self.layouts[slot_index(region.address)] = new_slot_layout(
+            <uint64_t>starts[1], self.ndim, shape, table + PITCH, region.itemsize)
+        return 0
+
+    cdef int store(self, Draft* draft, const Command* command) except -1:
+        """Its parameters and captured data follow the new dimensions. The data stays aligned."""
+        cdef const char* detail = <char*>command.detail
+        cdef int64_t first = 0, data = 0, end = command.detail_size if command.kind == FILL else 0
+        cdef int index
+        if command.kind >= STRIDED:
+            first, end = <char*>parameters_of(<Operation*>detail) - detail, command.detail_size
+            data = end
+            for index in range(self.count):
+                if self.regions[index].access == 0:
+                    data = min(data, <int64_t>self.regions[index].address)
+        cdef Operation* operation = reserve_operation(
+            draft, max(command.kind, STRIDED), name_of(command), self.count, self.ndim,
+            end - first + DETAIL_ALIGNMENT)
+        cdef int64_t shift = <char*>parameters_of(operation) - <char*>operation - first
+        memcpy(<char*>operation + first + shift, detail + first, data - first)
+        shift += -shift & (DETAIL_ALIGNMENT - 1)
+        if end > data:
+            memcpy(<char*>operation + data + shift, detail + data, end - data)
+        memcpy(shape_of(operation), self.shape, self.ndim * sizeof(int64_t))
+        for index in range(self.count):
+            regions_of(operation)[index] = self.regions[index]
+            if self.regions[index].access == 0:
+                regions_of(operation)[index].address += shift
+            memcpy(strides_of(operation, index), self.strides + index * PITCH,
+                   self.ndim * sizeof(int64_t))
+        draft.command.length = command.length
+        return 0
+
+    cdef bint rewrite_blocks(self, Operation* operation) except -1:
+        """To each side, the axis along which its blocks lie is one more dimension."""
+        cdef BlockParameters* parameters = <BlockParameters*>parameters_of(operation)
+        cdef Region* region
+        cdef int side, ndim = operation.ndim
+        memcpy(self.shape, shape_of(operation), ndim * sizeof(int64_t))
+        for side in range(2):
+            region = regions_of(operation) + side
+            layout = self.layout_of(region)
+            if layout is not None:
+                memcpy(self.strides, strides_of(operation, side), ndim * sizeof(int64_t))
+                self.shape[ndim] = parameters.sides[side].block_count
+                self.strides[ndim] = parameters.sides[side].block_stride
+                if not map_view(layout, region, ndim + 1, self.shape, self.strides):
+                    return False
+                memcpy(strides_of(operation, side), self.strides, ndim * sizeof(int64_t))
+                parameters.sides[side].block_stride = self.strides[ndim]
+            region += FIRST_INDEX_REGION
+            layout = self.layout_of(region)
+            if layout is not None and not map_view(layout, region, 1, &parameters.count,
+                                                   &parameters.sides[side].index_stride):
+                return False
+        return True
+
+    cdef bint rewrite_dispatch(self, Operation* operation) except -1:
+        cdef Dispatch* dispatch = dispatch_of(operation)
+        cdef Region* region
+        cdef Need* need
+        cdef int64_t* form
+        cdef int index, axis
+        for index in range(operation.region_count):
+            region = regions_of(operation) + index
+            layout = self.layout_of(region)
+            if layout is None:
+                continue
+            if index >= dispatch.binding_count:  # a scalar or a grid, which is read in one piece
+                region.itemsize = region.high
+                if not map_view(layout, region, 0, NULL, NULL):
+                    return False
+                continue
+            form = geometry_of(dispatch) + geometry_of(dispatch)[index]
+            need = needs_of(dispatch) + index
+            memcpy(self.strides, form + 1 + form[0], form[0] * sizeof(int64_t))
+            if not map_view(layout, region, form[0], form + 1, form + 1 + form[0]):
+                return False
+            for axis in range(form[0]):  # the kernel was compiled for the strides that it had
+                need.gather |= form[1 + axis] > 1 and form[1 + form[0] + axis] != self.strides[axis]
+        return True
+
+    cdef int add_staged(self, Draft* draft, const Command* command, const Access* accesses,
+                        int count) except -1:
+        """Run a command on packed copies of the outermost rows that it touches in each slot."""
+        cdef dict touched = {}  # [start, end, writes] by slot index
+        cdef dict shifts = {}
+        cdef SlotLayout layout
+        cdef Operation* operation
+        cdef int index
+        for index in range(count):
+            if self.layout_at(accesses[index].start) is not None:
+                span = touched.setdefault(slot_index(accesses[index].start),
+                                          [accesses[index].start, 0, False])
+                span[:] = (min(span[0], accesses[index].start), max(span[1], accesses[index].end),
+                           span[2] or accesses[index].writes)
+        stagings = []
+        for slot, (start, end, writes) in touched.items():
+            layout = self.layouts[slot]
+            first = (start - slot_address(slot)) // layout.packed[0]
+            rows = (end - slot_address(slot) - 1) // layout.packed[0] + 1 - first
+            temporary = self.target.add_slot(None, (rows * layout.packed[0],), np.uint8).source
+            address = slot_address((<Slot>temporary).index)
+            shifts[slot] = address - slot_address(slot) - first * layout.packed[0]
+            self.add_exchange(layout, first, rows, address, False)
+            if writes:
+                stagings.append((layout, first, rows, address))
+        operation = copy_command(draft, command)
+        if command.kind <= FILL:
+            draft.command.dst = shifted(command.dst, shifts)
+            draft.command.src = shifted(command.src, shifts)
+        for index in range(operation.region_count if command.kind >= STRIDED else 0):
+            if regions_of(operation)[index].low < regions_of(operation)[index].high:
+                regions_of(operation)[index].address = shifted(regions_of(operation)[index].address,
+                                                               shifts)
+        self.target.append(&draft.command)
+        for layout, first, rows, address in stagings:
+            self.add_exchange(layout, first, rows, address, True)
+        return 0
+
+    cdef int add_exchange(self, SlotLayout layout, int64_t first, int64_t rows, uint64_t packed,
+                          bint is_outward) except -1:
+        """Copy rows of a binding to the packed bytes at an address, or back."""
+        cdef int ndim = layout.ndim - 1, side = 0 if is_outward else 1
+        cdef int64_t itemsize = layout.extents[ndim] if ndim else rows
+        cdef Operation* operation
+        cdef Draft draft
+        open_draft(&draft)
+        try:
+            operation = reserve_operation(&draft, STRIDED, "copy", 2, ndim, 0)
+            memcpy(shape_of(operation), layout.extents, ndim * sizeof(int64_t))
+            memcpy(strides_of(operation, side), layout.strides, ndim * sizeof(int64_t))
+            memcpy(strides_of(operation, 1 - side), layout.packed, ndim * sizeof(int64_t))
+            if ndim:
+                shape_of(operation)[0] = rows
+            draft.command.length = rows * layout.packed[0]
+            regions_of(operation)[side] = Region(layout.origin + first * layout.strides[0], 0, 0,
+                                                 itemsize, WRITE if is_outward else READ)
+            cover_dimensions(regions_of(operation) + side, ndim, shape_of(operation),
+                             layout.strides)
+            regions_of(operation)[1 - side] = Region(packed, 0, draft.command.length, itemsize,
+                                                     READ if is_outward else WRITE)
+            return self.target.append(&draft.command)
+        finally:
+            close_draft(&draft)
+
+
+cdef uint64_t shifted(uint64_t address, dict shifts) except? 0:
+    return address + shifts.get(slot_index(address), 0) if address & IN_SLOT else address
+
+
+cdef Operation* copy_command(Draft* draft, const Command* command) except? NULL:
+    draft.command = command[0]
+    if command.detail != NULL:
+        memcpy(reserve_detail(draft, command.detail_size), command.detail, command.detail_size)
+    return <Operation*>draft.command.detail
+
+
+cdef uint64_t origin_of(int64_t slot, cnp.ndarray layout) noexcept:
+    """Return the address of a binding's first item: in its slot, unless it spans too much."""
+    cdef Access span = access_to(layout, False)
+    if (span.end - span.start) >> SLOT_SHIFT:
+        return <uint64_t>layout.data
+    return slot_address(slot) + (<uint64_t>layout.data - span.start)
+
+
+cdef Program rewrite_program(Program source, dict layouts, bint for_host):
+    cdef Program program = Program.__new__(Program)
+    cdef Rewriter rewriter = Rewriter.__new__(Rewriter)
+    cdef cnp.ndarray layout
+    cdef int64_t index
+    cdef list numbers = []
+    # Not `source` itself, which keeps the result.
+    program.kept, program.slots = source.kept.copy(), source.slots.copy()
+    program.has_temporaries = source.has_temporaries
+    rewriter.target, rewriter.layouts, rewriter.written = program, {}, set()
+    for index, layout in layouts.items():
+        rewriter.layouts[index] = new_slot_layout(
+            origin_of(index, layout), layout.ndim, <int64_t*>layout.shape, <int64_t*>layout.strides,
+            cnp.PyArray_ITEMSIZE(layout))
+    for index in range(source.count):
+        rewriter.add(source.commands + index)
+        numbers += [index] * (program.count - len(numbers))
+    if program.count != source.count:
+        program.numbers = np.array(numbers, np.int64)
+    program.seal(for_host)
+    return program
+
+
+cdef Program restrided(Program program, dict layouts, bint for_host):
+    cdef Program found
+    key = tuple([(slot, origin_of(slot, layout), layout.shape, layout.strides)
+                 for slot, layout in layouts.items()])
+    found = program.restrided.get(key)
+    if found is None:
+        found = rewrite_program(program, layouts, for_host)
+        with cython.critical_section(program):
+            program.restrided[key] = found
+            if len(program.restrided) > MOST_RESTRIDED:
+                _dropped = program.restrided.pop(next(iter(program.restrided)))
+    return found
