@@ -17,6 +17,7 @@ import warnings
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
 from hal.core.pickling import register_home
 from hal.host.allocator import HostAllocator
+from hal.runtime.cgroups import parse_count
 from hal.runtime.cpus import usable_cpus
 
 
@@ -73,12 +74,16 @@ cdef int to_thread_count(object value, const char* name) except -1:
 
 cdef int initial_thread_count() except -1:
     setting = os.environ.get("HAL_NUM_THREADS", "").strip()
-    if setting.isdecimal() and 1 <= int(setting) <= MOST_THREADS:
-        return int(setting)
+    count = parse_count(setting)
+    if count and count <= MOST_THREADS:
+        return count
     if setting:
         warnings.warn(f"HAL_NUM_THREADS is {setting!r}, but must be from 1 to {MOST_THREADS}: "
                       "it is ignored", RuntimeWarning)
-    return min(usable_cpus(), MOST_THREADS)
+    # joblib, Dask and torchrun set this to each worker's share of the cores. It may list a count
+    # for each level of nesting. As in OpenBLAS, it cannot raise the count.
+    share = parse_count(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0])
+    return min(usable_cpus(), share or MOST_THREADS, MOST_THREADS)
 
 
 def get_num_threads():

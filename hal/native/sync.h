@@ -65,19 +65,38 @@ static inline int64_t hal_read_clock(clockid_t clock) {
 #define hal_now() hal_read_clock(CLOCK_MONOTONIC)
 #define hal_coarse_now() hal_read_clock(CLOCK_MONOTONIC_COARSE)
 
-/* The thread is detached, and leaves the signals that users send to Python's threads. */
+/* A thread's stack is the default size, brought within these. The least is what Linux gives a main
+   thread, and so what Python, foreign loops and drivers are written for: musl's default is 128 KiB,
+   and glibc's follows `ulimit -s`. The most keeps a wide pool from using up the address space. */
+#define HAL_MIN_STACK ((size_t)8 << 20)
+#define HAL_MAX_STACK ((size_t)256 << 20)
+
+/* runtime/affinity.pyx replaces this at import, to choose each new thread's CPUs. It is weak so
+   that all modules share one. */
+__attribute__((weak, visibility("hidden"))) int (*hal_create_thread)(
+    pthread_t *, const pthread_attr_t *, void *(*)(void *), void *) = pthread_create;
+
+/* The thread is detached, and leaves the signals that users send to Python's threads. Those that
+   its own code raises stay open: if they were blocked, it would run on past a failure. */
 static inline int hal_start_thread(void *(*main)(void *), void *argument) {
+    static const int synchronous[] = {SIGABRT, SIGBUS,  SIGFPE, SIGILL,  SIGPIPE,
+                                      SIGPROF, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ};
     sigset_t blocked, before;
+    pthread_attr_t attributes;
     pthread_t thread;
+    size_t stack;
+    int error = pthread_attr_init(&attributes);
+    if (error) return error;
+    pthread_attr_getstacksize(&attributes, &stack);
+    stack = stack < HAL_MIN_STACK ? HAL_MIN_STACK : stack > HAL_MAX_STACK ? HAL_MAX_STACK : stack;
+    pthread_attr_setstacksize(&attributes, stack);
     sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGFPE);
-    sigdelset(&blocked, SIGILL);
-    sigdelset(&blocked, SIGPROF);
+    for (size_t k = 0; k < sizeof synchronous / sizeof *synchronous; k++)
+        sigdelset(&blocked, synchronous[k]);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int error = pthread_create(&thread, NULL, main, argument);
+    error = hal_create_thread(&thread, &attributes, main, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     return error ? error : pthread_detach(thread);
 }
 

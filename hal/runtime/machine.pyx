@@ -1,11 +1,11 @@
 """What the transfer loops know of this CPU: its caches and its vector instructions."""
-import os
-
 from libc.stdint cimport int64_t
 
 from hal.native.vector cimport VectorPath
 from hal.runtime.context cimport Context
 from hal.runtime.pool cimport threads_of
+
+from hal.runtime.cpus import data_caches
 
 
 cdef extern from "vector_paths.h":
@@ -15,36 +15,14 @@ cdef VectorPath paths[3]
 cdef int path_count = list_vector_paths(paths)
 path = &paths[path_count - 1]
 
-cdef dict sizes = {}  # by level
+cdef dict caches = data_caches()  # by level
 cdef int64_t own_cache, last_cache
-cdef int last_cache_sharers = 1
-
-
-cdef str read_attribute(str folder, str name):
-    with open(f"{folder}/{name}", "rb", buffering=0) as file:
-        return file.read().decode().strip()
-
-
-cdef int read_caches() except -1:
-    """Ask the kernel: sysconf adds up a package's last-level caches on some CPUs."""
-    global last_cache_sharers
-    caches = f"/sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache"
-    try:
-        for index in range(8):
-            folder = f"{caches}/index{index}"
-            if read_attribute(folder, "type") != "Instruction":
-                size = int(read_attribute(folder, "size").removesuffix("K")) << 10
-                sizes[int(read_attribute(folder, "level"))] = size
-                sharers = int(read_attribute(folder, "shared_cpu_map").replace(",", ""), 16)
-                last_cache_sharers = max(sharers.bit_count(), 1)
-    except OSError:  # the end of the list, or a machine that does not tell
-        pass
-    return 0
+cdef int last_cache_sharers = caches[max(caches)][1] if caches else 1
 
 
 def cache_sizes():
     """Return the bytes in one data cache of each level, as far as the system reports them."""
-    return dict(sizes)
+    return {level: size for level, (size, _) in caches.items()}
 
 
 def assume_cache_sizes(int64_t own, int64_t last):
@@ -93,5 +71,4 @@ cdef Reach reach_of(const Context* context, int64_t touched_bytes) noexcept nogi
     return STREAMED
 
 
-read_caches()
-assume_cache_sizes(sizes.get(2) or 1 << 20, max(sizes.values(), default=0) or 32 << 20)
+assume_cache_sizes(cache_sizes().get(2, 1 << 20), max(cache_sizes().values(), default=32 << 20))

@@ -12,7 +12,7 @@ cdef enum Method:
     PIECES     # a tile is part of one long item
     FILLS      # each row repeats one item
     TRANSPOSE  # rows are contiguous in the destination, columns in the source
-    STAGED     # the same, by way of buffers on the stack
+    STAGED     # the same, by way of the thread's scratch
     SHUFFLE    # each column is a pixel of a few small items, contiguous in the destination
 
 

@@ -20,6 +20,7 @@ from hal.runtime.nest cimport (
     take_axis,
 )
 from hal.runtime.pool cimport parallel_for
+from hal.runtime.scratch cimport thread_scratch
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.transfer cimport copy_part, fill_part, is_small, parallel_fill, parallel_move
 from hal.runtime.tuning cimport (
@@ -213,8 +214,7 @@ cdef inline void transpose_tile(const Grid* grid, char* dst, const char* src, in
 cdef void transpose_staged(const Tiling* tiling, char* dst, const char* src, int64_t rows,
                            int64_t columns, int64_t column) noexcept nogil:
     """Transpose a tile whose source rows would evict each other, or that is to be streamed."""
-    cdef char packed[2 * STAGED_BYTES]  # with a line more each way
-    cdef char band[LANE * (2 * STAGED_COLUMNS + 2 * LINE)]
+    cdef char* packed = thread_scratch()
     cdef Grid packing, grid = tiling.grid
     cdef int64_t size = grid.itemsize, side = LANE // size
     cdef int64_t dst_pitch = grid.row_strides[DST_SIDE], src_pitch = grid.column_strides[SRC_SIDE]
@@ -228,21 +228,24 @@ cdef void transpose_staged(const Tiling* tiling, char* dst, const char* src, int
     if first >= last:
         return
     src += first * src_pitch
+    if packed == NULL:
+        move_grid(&grid, dst + first * size, src, rows, last - first, NULL)
+        return
     cdef const char* next_tile = src + rows * size + LINE - 1
     if src_pitch % CLASHING_PITCH == 0:
         packing.itemsize, packing.reach = rows * size, NEAR
         packing.row_strides[DST_SIDE] = packing.row_strides[SRC_SIDE] = 0
         packing.column_strides[DST_SIDE] = count_pieces(rows * size, LINE) * LINE | LINE
         packing.column_strides[SRC_SIDE] = src_pitch
-        move_grid(&packing, packed + -<uint64_t>packed % LINE, src, 1, last - first, NULL)
-        src = packed + -<uint64_t>packed % LINE
+        move_grid(&packing, packed, src, 1, last - first, NULL)
+        src = packed
         grid.column_strides[SRC_SIDE] = packing.column_strides[DST_SIDE]
     if grid.reach != STREAMED:
         transpose_tile(&grid, dst, src, rows, columns)
         return
 
     cdef int64_t row, start, end
-    cdef char* staged = band + -<uint64_t>band % LINE
+    cdef char* staged = packed + 2 * STAGED_BYTES  # past a tile with a line more each way
     grid.row_strides[DST_SIDE] = count_pieces(last * size, LINE) * LINE
     cdef int64_t fetched = 0, line
     for row in range(rows):

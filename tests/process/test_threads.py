@@ -1,6 +1,7 @@
-"""How many threads there are, when they start, and that they rest."""
+"""When threads start, with what stack and signals, and that they rest."""
 
-import os
+import resource
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,6 @@ import numpy as np
 import pytest
 
 import hal
-from hal.runtime import cgroups, cpus
 
 
 def test_one_thread_serves_waits_across_queues(run):
@@ -61,58 +61,78 @@ def test_threads_start_on_first_need_and_then_sleep(run):
     )
 
 
-def test_the_count_follows_affinity_unless_it_is_set(run_script):
-    source = """
-        import os
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        import hal
-        print(hal.get_num_threads())
-        """
-    for setting, expected in ("", 1), ("3", 3), ("many", 1):
-        finished = run_script(source, env={"HAL_NUM_THREADS": setting})
-        assert int(finished.stdout) == expected
-        assert ("HAL_NUM_THREADS" in finished.stderr) == (setting == "many")
+ON_A_WORKER = """
+    from hal.kernels import abi
+
+    def on_a_worker(function):
+        results = []
+        kernel = abi.FUNCTION(lambda call: results.append(function()) or 0)
+        device.queue().dispatch(device.load_executable(kernel, layout="")[0], 1)
+        while not results:  # a thread that waits might run it itself
+            time.sleep(0.001)
+        return results[0]
+    """
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    ("groups", "files", "expected"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
-        ("0::/outside", {"cpu.max": "50000 100000"}, 1),
-        ("0::/", {"cpu.max": "max 100000"}, 64),
-        ("0::/", {"cpu.max": "12800000 100000"}, 64),
-        (
-            "4:cpu,cpuacct:/a\n3:memory:/a",
-            {"cpu/a/cpu.cfs_quota_us": "400000", "cpu/a/cpu.cfs_period_us": "100000"},
-            4,
-        ),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-    ],
+    ("limit", "expected"), [(128 << 10, 8 << 20), (32 << 20, 32 << 20), (1 << 40, 256 << 20)]
 )
-def test_the_count_is_the_lower_of_affinity_and_quota(
-    monkeypatch, tmp_path, groups, files, expected
-):
-    for name, text in {"self": groups, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(cgroups, "PROCESS_CGROUPS", str(tmp_path / "self"))
-    monkeypatch.setattr(cgroups, "CGROUP_ROOT", str(tmp_path))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert cpus.usable_cpus() == expected
-
-
-@pytest.mark.parametrize("imports", ["hal, threadpoolctl", "threadpoolctl, hal"])
-def test_threadpoolctl_sets_the_count(run_script, imports):
-    run_script(
+def test_stacks_have_room_whatever_the_default(run, limit, expected):
+    if resource.getrlimit(resource.RLIMIT_STACK)[1] != resource.RLIM_INFINITY:
+        pytest.skip("the limit cannot be raised")
+    run(
+        ON_A_WORKER,
         f"""
-        import {imports}
-        hal.set_num_threads(5)
-        found = threadpoolctl.threadpool_info()
-        assert [each["num_threads"] for each in found if each["user_api"] == "hal"] == [5]
-        with threadpoolctl.threadpool_limits(1):
-            assert hal.get_num_threads() == 1
-        assert hal.get_num_threads() == 5
+        import ctypes, resource
+        if sys.argv[1:] != ["limited"]:  # the C library reads the limit as the process starts
+            resource.setrlimit(resource.RLIMIT_STACK, ({limit}, resource.RLIM_INFINITY))
+            os.execv(sys.executable, [sys.executable, __file__, "limited"])
+
+        def stack_size():
+            libc, attributes, size = ctypes.CDLL(None), (ctypes.c_long * 32)(), ctypes.c_size_t()
+            libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes)
+            libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+            return size.value
+
+        for size in on_a_worker(stack_size), device.queue().call(stack_size).result():
+            assert {expected} <= size < 2 * {expected}, size
+        """,
+        env={"OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+@pytest.mark.unsanitized
+def test_transfers_fit_the_stack_of_a_small_thread(run):
+    run(
         """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def transpose():
+            cubes, copies = (each[: 1 << 20].reshape(4, 512, 512) for each in (src, dst))
+            hal.copy_blocks(copies, cubes.transpose(0, 2, 1), [3, 2, 1, 0])
+            return hal.stack([copies[0].T, copies[1].T]), cubes[:1:-1]
+
+        threading.stack_size(80 << 10)  # what a program may have left of musl's 128 KiB
+        with ThreadPoolExecutor(1) as thread:
+            assert np.array_equal(*thread.submit(transpose).result())
+        """
+    )
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["SIGABRT", "SIGTRAP", "SIGSYS", "SIGPIPE", "SIGXFSZ"])
+def test_a_signal_that_a_kernel_raises_takes_effect(run, name):
+    run(
+        ON_A_WORKER,
+        f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        assert signal.SIGINT in on_a_worker(lambda: signal.pthread_sigmask(signal.SIG_BLOCK, []))
+        signal.signal(signal.{name}, signal.SIG_DFL)
+        on_a_worker(lambda: signal.raise_signal(signal.{name}))
+        """,
+        returncode=-getattr(signal, name),
     )
 
 

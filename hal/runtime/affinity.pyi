@@ -1,0 +1,3 @@
+from collections.abc import Iterable
+
+def without_openmp_binding(cpus: Iterable[int]) -> set[int]: ...
