@@ -1,11 +1,10 @@
 """How threads that Python did not start may deal with it."""
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t
 
 from hal.native.sync cimport (
-    add_seq, Atomic, load_seq, now, pthread_atfork, sleep_while, store_seq, this_thread, wake,
+    add_seq, Atomic, load_relaxed, load_seq, now, pthread_atfork, sleep_while, store_relaxed,
+    store_seq, this_thread, wake,
 )
-
-import threading
 
 
 cdef extern from "python_state.h" nogil:
@@ -17,6 +16,7 @@ cdef extern from "python_state.h" nogil:
     void PyEval_RestoreThread(PyThreadState*)
     void PyThreadState_Clear(PyThreadState*)
     void PyThreadState_DeleteCurrent()
+    int Py_AddPendingCall(int (*function)(void*) noexcept nogil, void* argument)
     bint hal_take_exception(PyThreadState*, PyObject**)
     void hal_restore_exception(PyObject**)
 
@@ -28,7 +28,7 @@ cdef extern from *:
 cdef Atomic entries
 cdef Atomic closed
 
-cdef uint64_t main_thread = threading.main_thread().ident
+cdef Atomic main_thread  # relaxed: only the thread that it names acts on it
 
 
 cdef bint enter_python() noexcept nogil:
@@ -99,13 +99,20 @@ cdef object adopt_raised(Raised* raised):
 
 
 cdef bint is_main_thread() noexcept nogil:
-    return this_thread() == main_thread
+    return <int64_t>this_thread() == load_relaxed(&main_thread)
+
+
+cdef int note_main_thread(void* unused) noexcept nogil:
+    store_relaxed(&main_thread, this_thread())
+    return 0
 
 
 cdef void forget_other_threads() noexcept nogil:
-    global main_thread
-    main_thread = this_thread()
+    note_main_thread(NULL)
     store_seq(&entries, entries_here)
 
 
 pthread_atfork(NULL, NULL, forget_other_threads)
+# Python makes pending calls on the thread that runs its signal handlers. threading.main_thread()
+# may name another: a greenlet under gevent, or whichever thread first imported `threading`.
+Py_AddPendingCall(note_main_thread, NULL)

@@ -1,5 +1,7 @@
 """Ctrl-C ends each blocking call, and leaves hal in working order."""
 
+import pytest
+
 # Each would go on for ever, so getting past it shows that it answered.
 BLOCKING = {
     "Event.wait": "gated.wait()",
@@ -43,6 +45,51 @@ def test_each_blocking_call_answers(run):
         hal.wait_all([gated, filled])
         assert np.array_equal(dst, src) and buffer.read() == b"\\1" * 4
         """
+    )
+
+
+IMPORT_ON_A_THREAD = """
+def import_hal():
+    sys.modules.pop("threading", None)  # it may take whoever imports it for the main thread
+    import threading, hal
+    imported.release()
+
+imported = _thread.allocate_lock()
+imported.acquire()
+_thread.start_new_thread(import_hal, ())
+imported.acquire()
+"""
+PATCH = "from gevent import monkey; monkey.patch_all()"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param(PATCH, id="gevent first"),
+        pytest.param(f"import hal; {PATCH}", id="gevent last"),
+        pytest.param(IMPORT_ON_A_THREAD, id="imported on a thread"),
+    ],
+)
+def test_it_answers_however_hal_was_imported(run_script, start):
+    if "gevent" in start:
+        pytest.importorskip("gevent")
+    run_script(
+        f"""
+import _thread, signal, sys
+{start}
+import hal
+
+with hal.device().command_buffer() as cb:
+    cb.fill(bytearray(1 << 20), 1)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for call in hal.device().user_event().wait, lambda: cb.run(repeat=1 << 60):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        call()
+    except KeyboardInterrupt:
+        continue
+    raise AssertionError("it did not block")
+"""
     )
 
 
