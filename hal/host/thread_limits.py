@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib import import_module
+from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from hal.host import device
 
@@ -29,25 +30,39 @@ def register(threadpoolctl: Any) -> None:
     threadpoolctl.register(Controller)
 
 
+class RegisteringLoader:
+    """Stands in for the loader of one import. That loader may serve others, so it is left as is."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self.spec = spec
+        self.loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.spec.loader = module.__loader__ = self.loader
+        self.loader.exec_module(module)
+        register(module)
+
+
 class ImportWatcher:
     """Registers once threadpoolctl has loaded: importing it here would take longer than hal."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "threadpoolctl" else None
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_register(module: ModuleType) -> None:
-                execute(module)
-                register(module)
-
-            spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
-        return spec
+        if name != "threadpoolctl":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = cast(Any, RegisteringLoader(spec))
+                return spec
+        return None
 
 
-if "threadpoolctl" in sys.modules:
-    register(sys.modules["threadpoolctl"])
-else:
-    sys.meta_path.insert(0, ImportWatcher())
+# It stays, since a thread that is going through the list would miss a finder if one were removed.
+sys.meta_path.insert(0, ImportWatcher())
+if sys.modules.get("threadpoolctl") is not None:
+    register(import_module("threadpoolctl"))  # waits, if another thread is still importing it
