@@ -1,6 +1,7 @@
 """Runs strided and block copies on the host, through a temporary where their operands overlap."""
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdio cimport snprintf
+from libc.stdlib cimport llabs
 
 from hal.core.blocks cimport FIRST_INDEX_REGION, BlockParameters, describe_bad_index
 from hal.core.command cimport (
@@ -28,13 +29,31 @@ from hal.runtime.indexed cimport (
     widen_indices,
 )
 from hal.runtime.machine cimport NEAR
-from hal.runtime.nest cimport Nest, count_items, open_nest, push_axes, push_axis, simplify
+from hal.runtime.nest cimport (
+    Nest,
+    arrange_axes,
+    count_items,
+    open_nest,
+    push_axes,
+    push_axis,
+    simplify,
+)
 from hal.runtime.overlap cimport Spread, may_overlap, open_spread, spread_along
 from hal.runtime.pool cimport threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
 from hal.runtime.strided cimport Tiling, copy_nest, copy_nest_here
 from hal.runtime.transfer cimport is_small
 from hal.runtime.tuning cimport CHUNK_COST, ITEM_COST
+
+
+cdef enum:
+    # Smaller blocks go through a temporary sooner than their indices can be shown not to meet.
+    MIN_MARKED_BLOCK_BYTES = 128
+    # Overlapping blocks go through a temporary in slices of this much for each thread. Smaller
+    # stays in a nearer cache; larger reads the indices and starts the threads less often.
+    SLICE_BYTES = 256 << 10
+    # The least that a slice takes of each block, since the CPU fetches longer runs better.
+    MIN_SLICE_RUN = 1024
 
 
 cdef struct Temporary:
@@ -160,19 +179,25 @@ cdef int execute_strided(Run* run, const Pass* current, const Command* command) 
     return copy_nest(&run.context, &tiling)
 
 
+cdef void spread_blocks(Spread* spread, const Indexed* indexed, const Nest* block,
+                        int side) noexcept nogil:
+    """Cover `block` in all the blocks of one side, whichever the indices choose."""
+    open_spread(spread, block, side)
+    spread_along(spread, indexed.sides[side].block_count, indexed.sides[side].block_stride)
+
+
 cdef bint blocks_may_overlap(const Indexed* indexed) noexcept nogil:
     cdef const Nest* block = &indexed.block
     cdef const BlockSide* sides = &indexed.sides[0]
-    cdef Spread spreads[2]
-    cdef int side
+    cdef Spread written, read
     if (block.starts[DST_SIDE] == block.starts[SRC_SIDE] and has_equal_strides(block)
             and sides[DST_SIDE].block_stride == sides[SRC_SIDE].block_stride
             and sides[DST_SIDE].block_count >= sides[SRC_SIDE].block_count):
-        return not keeps_sides_apart(indexed)
-    for side in range(2):
-        open_spread(&spreads[side], block, side)
-        spread_along(&spreads[side], sides[side].block_count, sides[side].block_stride)
-    return may_overlap(&spreads[DST_SIDE], &spreads[SRC_SIDE])
+        return (count_items(block) * block.itemsize < MIN_MARKED_BLOCK_BYTES
+                or not keeps_sides_apart(indexed))
+    spread_blocks(&written, indexed, block, DST_SIDE)
+    spread_blocks(&read, indexed, block, SRC_SIDE)
+    return may_overlap(&written, &read)
 
 
 cdef void capture_index(Indexed* indexed, int side, uint64_t* captured) noexcept nogil:
@@ -183,30 +208,90 @@ cdef void capture_index(Indexed* indexed, int side, uint64_t* captured) noexcept
     layout.is_swapped = False
 
 
-cdef int copy_blocks_through(Context* context, Indexed* indexed, char* packed) noexcept nogil:
-    """Gather every pair's source into `packed`, then scatter from there."""
-    cdef Indexed gather = indexed[0]
-    cdef int64_t size = indexed.block.itemsize
+cdef inline bint lies_outside_blocks(const Indexed* indexed, int axis) noexcept nogil:
+    """Whether an axis of a block is outside the indexed axis in the destination's memory."""
+    return (indexed.block.strides[DST_SIDE][axis]
+            > llabs(indexed.sides[DST_SIDE].block_stride))
+
+
+cdef int64_t choose_slice(Context* context, const Indexed* indexed) noexcept nogil:
+    """Return how much of the block's first axis to copy at a time, in all the pairs.
+
+    It is all of it, unless no slice can write what a later one reads.
+    """
+    cdef const Nest* block = &indexed.block
+    cdef int64_t extent = block.shape[0], run = count_items(block) // extent * block.itemsize
+    cdef int64_t thickness = SLICE_BYTES * threads_of(context) // (run * indexed.count)
+    thickness = max(thickness, 1 if lies_outside_blocks(indexed, 0) else MIN_SLICE_RUN // run, 1)
+    if 2 * thickness > extent or block.strides[DST_SIDE][0] != block.strides[SRC_SIDE][0]:
+        return extent
+    if run < LINE <= run * thickness:
+        thickness -= thickness % (LINE // run)
+    # Both sides move on by the same step, so what holds for the first slice holds for each.
+    cdef Nest part = block[0]
+    cdef Spread written, read
+    part.shape[0] = thickness
+    spread_blocks(&written, indexed, &part, DST_SIDE)
+    part.shape[0] = extent - thickness
+    part.starts[SRC_SIDE] += thickness * part.strides[SRC_SIDE][0]
+    spread_blocks(&read, indexed, &part, SRC_SIDE)
+    return extent if may_overlap(&written, &read) else thickness
+
+
+cdef void pack_side(Indexed* indexed, int side, char* packed) noexcept nogil:
+    """Make one side a block for each pair, in `packed`, laid out like the destination."""
+    cdef int64_t size = indexed.block.itemsize, block_stride = 0
     cdef int axis
     for axis in range(indexed.block.ndim - 1, -1, -1):
-        gather.block.strides[DST_SIDE][axis] = indexed.block.strides[SRC_SIDE][axis] = size
+        if block_stride == 0 and lies_outside_blocks(indexed, axis):
+            block_stride, size = size, size * indexed.count
+        indexed.block.strides[side][axis] = size
         size *= indexed.block.shape[axis]
-    gather.block.starts[DST_SIDE] = indexed.block.starts[SRC_SIDE] = packed
-    gather.sides[DST_SIDE].block_stride = indexed.sides[SRC_SIDE].block_stride = size
-    gather.in_order[DST_SIDE] = indexed.in_order[SRC_SIDE] = True
-    return copy_indexed(context, &gather) or copy_indexed(context, indexed)
+    indexed.block.starts[side] = packed
+    indexed.sides[side].block_stride = block_stride or size
+    if side == SRC_SIDE and indexed.sides[side].skips:
+        indexed.in_order[side] = True
+    else:
+        indexed.sides[side].index_size = 0
+
+
+cdef int copy_blocks_through(Context* context, Indexed* indexed, int64_t thickness,
+                             char* packed) noexcept nogil:
+    """Gather a slice of every pair's source into `packed`, scatter it from there, and repeat."""
+    cdef Nest* block = &indexed.block
+    cdef int64_t left = block.shape[0]
+    cdef Indexed half
+    cdef int side
+    while True:
+        block.shape[0] = min(thickness, left)
+        for side in range(2):
+            half = indexed[0]
+            pack_side(&half, side, packed)
+            if copy_indexed(context, &half):
+                return 1
+        left -= thickness
+        if left <= 0 or is_interrupted(context):
+            return left > 0
+        for side in range(2):
+            block.starts[side] += thickness * block.strides[side][0]
 
 
 cdef int copy_overlapping_blocks(Run* run, const Pass* current, const Command* command,
                                  Indexed* indexed, const bint* aliased,
                                  bint overlaps) noexcept nogil:
     """Use one temporary for the indices that lie in the destination and, if need be, the blocks."""
-    cdef int64_t index_bytes = indexed.count * sizeof(uint64_t)
+    cdef int64_t index_bytes = indexed.count * sizeof(uint64_t), thickness = 0
     cdef int64_t size = index_bytes * (aliased[DST_SIDE] + aliased[SRC_SIDE])
+    cdef Nest* block = &indexed.block
     cdef Temporary temporary
     cdef int side, stopped
     if overlaps:
-        size += indexed.count * count_items(&indexed.block) * indexed.block.itemsize
+        arrange_axes(block)
+        if block.ndim == 0:
+            push_axis(block, 1, 0, 0)
+        thickness = choose_slice(&run.context, indexed)
+        size += (indexed.count * thickness * (count_items(block) // block.shape[0]) * block.itemsize
+                 + LINE)
     cdef char* space = open_temporary(&temporary, size, run, current, command)
     if space == NULL:
         return 1
@@ -215,7 +300,8 @@ cdef int copy_overlapping_blocks(Run* run, const Pass* current, const Command* c
             capture_index(indexed, side, <uint64_t*>space)
             space += index_bytes
     if overlaps:
-        stopped = copy_blocks_through(&run.context, indexed, space)
+        space += <uint64_t>(block.starts[DST_SIDE] - space) % LINE  # copies like equal alignment
+        stopped = copy_blocks_through(&run.context, indexed, thickness, space)
     else:
         stopped = copy_indexed(&run.context, indexed)
     close_temporary(&temporary)

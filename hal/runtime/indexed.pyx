@@ -32,7 +32,7 @@ from hal.runtime.nest cimport (
 )
 from hal.runtime.pool cimport parallel_for, threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
-from hal.runtime.strided cimport Tiling, copy_tiles, count_pieces, plan_tiles
+from hal.runtime.strided cimport Tiling, copy_nest, copy_tiles, count_pieces, plan_tiles
 from hal.runtime.transfer cimport is_small
 from hal.runtime.tuning cimport (
     CHUNK_COST,
@@ -41,6 +41,8 @@ from hal.runtime.tuning cimport (
     MOST_MARKED_BLOCKS,
     PAGE,
     RUN_BYTES,
+    SHORT_AXIS,
+    TILE_BYTES,
     share_cost,
 )
 
@@ -179,8 +181,6 @@ cdef void load_batch(Batch* batch, const Indexed* indexed, int64_t first,
         batch.picks.limits[side], batch.offsets[side] = limit, 0
         if indexed.in_order[side] or layout.index_size == 0:
             batch.picks.limits[side], batch.offsets[side] = count, first * layout.block_stride
-    if batch.picks.indices[DST_SIDE] == batch.picks.indices[SRC_SIDE] == NULL:
-        batch.picks.indices[SRC_SIDE] = counting
 
 
 cdef inline bint pick(const Batch* batch, int64_t k, uint64_t* pair) noexcept nogil:
@@ -303,6 +303,24 @@ cdef int64_t keep_owned(Batch* batch, const Job* job, int64_t count, uint64_t ow
     return kept
 
 
+cdef void copy_few_columns(const Job* job, const Batch* batch, int64_t count, char* dst,
+                           const char* src, int64_t rows) noexcept nogil:
+    """Run down each pair's column, in bands of rows that stay in the cache for the next pair."""
+    cdef const int64_t* steps = &job.grid.column_strides[0]
+    cdef Grid grid = job.grid
+    cdef uint64_t pair[2]
+    cdef int64_t k, band = TILE_BYTES // (2 * LINE)
+    grid.column_strides = grid.row_strides
+    while rows > 0:
+        for k in range(count):
+            if pick(batch, k, pair):
+                move_grid(&grid, dst + <int64_t>pair[DST_SIDE] * steps[DST_SIDE],
+                          src + <int64_t>pair[SRC_SIDE] * steps[SRC_SIDE], 1, min(band, rows), NULL)
+        dst += band * grid.row_strides[DST_SIDE]
+        src += band * grid.row_strides[SRC_SIDE]
+        rows -= band
+
+
 cdef void copy_batch(const Job* job, const Batch* batch, int64_t count, const int64_t* offsets,
                      int64_t rows, int64_t tile) noexcept nogil:
     cdef int64_t dst = offsets[DST_SIDE] + batch.offsets[DST_SIDE]
@@ -310,6 +328,10 @@ cdef void copy_batch(const Job* job, const Batch* batch, int64_t count, const in
     cdef const int64_t* steps = &job.grid.column_strides[0]
     cdef uint64_t pair[2]
     cdef int64_t _row, k
+    if job.is_plain and count < SHORT_AXIS <= rows and job.grid.itemsize < LINE:
+        copy_few_columns(job, batch, count, job.inner.nest.starts[DST_SIDE] + dst,
+                         job.inner.nest.starts[SRC_SIDE] + src, rows)
+        return
     if job.is_plain:
         move_grid(&job.grid, job.inner.nest.starts[DST_SIDE] + dst,
                   job.inner.nest.starts[SRC_SIDE] + src, rows, count, &batch.picks)
@@ -382,7 +404,8 @@ cdef void split_block(Job* job) noexcept nogil:
         dst_stride, src_stride = block.strides[DST_SIDE][axis], block.strides[SRC_SIDE][axis]
         outside = (llabs(dst_stride) > llabs(sides[DST_SIDE].block_stride)
                    and llabs(src_stride) > llabs(sides[SRC_SIDE].block_stride))
-        push_axis(&job.outer if outside else inner, block.shape[axis], dst_stride, src_stride)
+        if block.shape[axis] > 1:
+            push_axis(&job.outer if outside else inner, block.shape[axis], dst_stride, src_stride)
     arrange_axes(&job.outer)
     job.rows = take_axis(&job.outer, job.outer.ndim - 1)
     inner.starts = job.outer.starts
@@ -429,6 +452,12 @@ cdef int copy_indexed(Context* context, const Indexed* indexed) noexcept nogil:
     cdef int64_t count = indexed.count
     cdef int64_t block_bytes = count_items(&indexed.block) * indexed.block.itemsize
     cdef int64_t offsets[2]
+    if indexed.sides[DST_SIDE].index_size == indexed.sides[SRC_SIDE].index_size == 0:
+        job.inner.nest = indexed.block
+        push_axis(&job.inner.nest, count, indexed.sides[DST_SIDE].block_stride,
+                  indexed.sides[SRC_SIDE].block_stride)
+        simplify(&job.inner.nest)
+        return copy_nest(context, &job.inner)
     job.indexed = indexed
     split_block(&job)
     job.grid.reach = reach_of(context, 2 * count * block_bytes)

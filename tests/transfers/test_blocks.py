@@ -75,6 +75,57 @@ def test_any_layout_and_index(any_machine, any_way, layouts, random):
     arena.check()
 
 
+@settings(max_examples=2 * settings().max_examples)
+@given(randoms)
+def test_within_one_array(any_machine, any_way, random):
+    """Most of these are large enough to go through the temporary a slice at a time."""
+    shape = random.choice([(900,), (40, 20_000), (20_000, 5), (900, 900), (30, 40, 700)])
+    rng = np.random.default_rng(random.randrange(1000))
+    whole = rng.integers(0, 1 << 31, [extent + 2 for extent in shape], np.uint32)
+    twin, axes = whole.copy(), random.sample(range(len(shape)), len(shape))
+    keys = [[slice(1, -1)] * len(shape) for _ in range(2)]
+    for key in random.choice([[], keys[:1], keys[1:], keys]):
+        moves = [slice(2, None), slice(None, -2), slice(-2, 0, -1)]
+        key[random.randrange(len(shape))] = random.choice(moves)
+    dst, src, expected = (
+        array[tuple(keys[side])].transpose(axes)
+        for array, side in [(whole, 0), (whole, 1), (twin, 0)]
+    )
+    axis = random.choice([axis for axis, extent in enumerate(dst.shape) if extent < 1000])
+    limit, skip = dst.shape[axis], random.choice([None, None, -1])
+    count = random.choice([2, limit // 2, limit, limit])
+    indices = [any_index(random, count, limit, skip) for _ in range(2)]
+    if count == limit and random.random() < 0.5:
+        indices[random.randrange(2)] = None
+    elif count < limit and random.random() < 0.5:  # no block is both read and written
+        indices = list(rng.permutation(limit)[: 2 * count].reshape(2, count))
+    model(expected, src, *indices, axis, skip)
+    with any_machine(random):
+        any_way(random)("copy_blocks", dst, src, *indices, axis=axis, skip=skip)
+    assert np.array_equal(whole, twin)
+
+
+@pytest.mark.unsanitized
+def test_a_permutation_of_large_blocks_takes_little_memory(run_script):
+    run_script(
+        """
+        import numpy as np, hal
+
+        def peak_kib():
+            with open("/proc/self/status") as status:
+                return int(status.read().partition("VmHWM:")[2].split()[0])
+
+        blocks = np.repeat(np.arange(128, dtype=np.uint8), 1 << 20).reshape(128, -1)
+        order = np.random.default_rng(0).permutation(128)
+        before = peak_kib()
+        hal.copy_blocks(blocks, blocks, src_index=order)
+        assert peak_kib() - before < 32 << 10
+        assert np.array_equal(blocks.min(1), order) and np.array_equal(blocks.max(1), order)
+        """,
+        env={"HAL_NUM_THREADS": "2"},
+    )
+
+
 @pytest.mark.parametrize("block", [1, 50, 40_000])
 @pytest.mark.parametrize("blocks", [3, 200])
 def test_the_last_of_repeated_destinations_wins(low_share_cost, block, blocks):
