@@ -2,7 +2,7 @@
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from hal.arrays cimport new_array
@@ -20,8 +20,11 @@ from hal.core.memory cimport BufferView, Memory, owner_of, Revocable, to_dtype
 from hal.core.operand cimport access_to, describe, Operand, require_distinct_items
 from hal.core.run cimport Run, open_run
 from hal.core.tensors cimport adopt_tensor, is_tensor
+from hal.native.fenv cimport FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW, feraiseexcept
 from hal.native.ndarray cimport array_on
+from hal.native.sync cimport load_relaxed, store_relaxed
 from hal.runtime.casts cimport NOT_A_NUMBER
+from hal.runtime.converted cimport Format
 from hal.runtime.joined cimport Join, Piece, copy_joined
 from hal.runtime.trace cimport Span, close_span, is_tracing, open_span
 from hal.runtime.tuning cimport ITEM_COST
@@ -33,6 +36,7 @@ from hal.core.errors import InvalidArgumentError, OutOfRangeError
 from hal.immediate import copy
 
 cnp.import_array()
+cnp.import_umath()
 
 
 cdef extern from *:
@@ -41,6 +45,12 @@ cdef extern from *:
                                                void* dtypes)
     PyObject** PySequence_Fast_ITEMS(list)
     bint can_cast "PyArray_CanCastTypeTo"(cnp.dtype, cnp.dtype, cnp.NPY_CASTING)
+
+cdef extern from "numpy/ufuncobject.h":
+    enum:
+        NPY_HALF  # the last of the numbers
+    int PyUFunc_getfperr()
+    int PyUFunc_GiveFloatingpointErrors(const char* name, int flags) except -1
 
 cdef enum Manner:
     STACKED       # along a new axis
@@ -59,6 +69,7 @@ cdef struct Joining:
     bint may_wait  # for queued work that conflicts
     bint has_one_dtype
     bint is_contiguous  # every input is, in C order
+    Format formats[2 * (NPY_HALF + 1)]  # of the inputs, by type number and byte order
 
 
 cdef inline cnp.ndarray layout_of(object source):
@@ -160,7 +171,7 @@ cdef cnp.dtype promote(const Joining* joining, tuple sources):
 
 
 cdef void execute_join(void* state, Run* run) noexcept nogil:
-    cdef const Joining* joining = <Joining*>state
+    cdef Joining* joining = <Joining*>state
     cdef Span span
     if not is_tracing():
         copy_joined(&run.context, &joining.join)
@@ -171,18 +182,42 @@ cdef void execute_join(void* state, Run* run) noexcept nogil:
     close_span(&span, joining.size)
 
 
-cdef int plan_casts(Join* join, Piece* pieces, cnp.dtype dtype, tuple sources) except -1:
-    cdef Conversion conversion
-    cdef cnp.dtype latest = None
+cdef int plan_conversions(Joining* joining, Piece* pieces, cnp.dtype result,
+                          tuple sources) except -1:
+    cdef Join* join = &joining.join
+    cdef Conversion conversion = Conversion(0, NOT_A_NUMBER, NOT_A_NUMBER)
+    cdef cnp.dtype dtype, native = cnp.PyArray_DescrFromType(result.type_num)
+    cdef uint64_t seen = 0, converted = 0  # a bit for each of the formats
     cdef int64_t position
+    cdef int key
+    find_conversion(&conversion, result, native, True, "concatenate")
+    join.format.swap, join.widest = conversion.swap, result.itemsize
     for position in range(join.count):
-        if (<cnp.ndarray>sources[position]).descr is not latest:
-            latest = (<cnp.ndarray>sources[position]).descr
+        dtype = (<cnp.ndarray>sources[position]).descr
+        key = 2 * dtype.type_num + cnp.PyArray_ISNBO(dtype.byteorder)
+        if not seen >> key & 1:
+            seen |= <uint64_t>1 << key
             conversion = Conversion(0, NOT_A_NUMBER, NOT_A_NUMBER)
-            if find_conversion(&conversion, latest, dtype, False, "concatenate"):
-                join.number = conversion.loop_type
-        pieces[position].number, pieces[position].itemsize = conversion.cast, latest.itemsize
+            find_conversion(&conversion, dtype, native, False, "concatenate")
+            joining.formats[key] = Format(dtype.itemsize, conversion.cast, conversion.swap)
+            if conversion.cast != NOT_A_NUMBER or conversion.swap != join.format.swap:
+                converted |= <uint64_t>1 << key
+                join.widest = max(join.widest, dtype.itemsize)
+            if conversion.cast != NOT_A_NUMBER:
+                join.format.number = conversion.loop_type
+                if not can_cast(dtype, native, cnp.NPY_SAFE_CASTING):
+                    join.watched = FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID
+        if converted >> key & 1:
+            pieces[position].format = &joining.formats[key]
     return 0
+
+
+cdef bint are_plain(cnp.ndarray result, tuple sources) noexcept:
+    """Whether all are in C order, aligned and in this machine's byte order."""
+    for source in sources:
+        if not cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>source):
+            return False
+    return cnp.PyArray_ISCARRAY_RO(result)
 
 
 cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources, bint casts) except -1:
@@ -195,7 +230,8 @@ cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources, bint
     cdef bint inserts = joining.manner != CONCATENATED
     cdef cnp.ndarray source
     cdef Run run
-    if joining.is_contiguous and cnp.PyArray_IS_C_CONTIGUOUS(result):
+    if (are_plain(result, sources) if casts
+            else joining.is_contiguous and cnp.PyArray_IS_C_CONTIGUOUS(result)):
         pitch = 0
     cdef size_t room = count * (sizeof(Piece) + pitch * sizeof(int64_t))
     cdef Piece* pieces = <Piece*>small if room <= sizeof(small) else <Piece*>PyMem_Malloc(room)
@@ -203,27 +239,32 @@ cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources, bint
         raise MemoryError()
     cdef int64_t* strides = <int64_t*>(pieces + count)
     memcpy(dst_strides, result.strides, pitch * sizeof(int64_t))
-    join.dst, join.itemsize, join.shape = result.data, cnp.PyArray_ITEMSIZE(result), joining.shape
+    join.dst, join.shape, join.widest, join.watched = result.data, joining.shape, 0, 0
+    join.format = Format(cnp.PyArray_ITEMSIZE(result), NOT_A_NUMBER, 0)
+    store_relaxed(&join.raised, 0)
     join.dst_strides, join.src_strides = dst_strides, strides if pitch else NULL
     join.pieces, join.count = pieces, count
     for position in range(count):
         source = <cnp.ndarray>sources[position]
         end += extent_of(joining, source)
-        pieces[position] = Piece(source.data, end, NOT_A_NUMBER, 0)
+        pieces[position] = Piece(source.data, end, NULL)
         for axis in range(pitch):
             if inserts and axis == join.axis:
-                strides[axis] = join.itemsize
+                strides[axis] = cnp.PyArray_ITEMSIZE(source)
             else:
                 strides[axis] = source.strides[axis - (inserts and axis > join.axis)]
         strides += pitch
     try:
         if casts:
-            plan_casts(join, pieces, result.descr, sources)
+            plan_conversions(joining, pieces, result.descr, sources)
         open_run(&run, NULL, 0, 0)
         execute_with(backend.host, execute_join, joining, &run, joining.size + count * ITEM_COST)
     finally:
         if pieces != <Piece*>small:
             PyMem_Free(pieces)
+    if load_relaxed(&join.raised):
+        feraiseexcept(load_relaxed(&join.raised))  # for NumPy to read, in its own terms
+        PyUFunc_GiveFloatingpointErrors("cast", PyUFunc_getfperr())
     return 0
 
 
@@ -254,21 +295,15 @@ cdef int copy_singly(const Joining* joining, cnp.ndarray result, tuple sources) 
     return 0
 
 
-cdef inline bint holds_plain_numbers(cnp.ndarray array) noexcept:
-    return cnp.PyArray_ISNUMBER(array) and cnp.PyArray_ISCARRAY_RO(array)
-
-
-cdef bint widens_numbers(cnp.ndarray result, tuple sources) except -1:
-    """Whether hal's own casts can do it: NumPy has nothing to warn of where they are safe."""
-    if not holds_plain_numbers(result):
-        return False
+cdef bint are_numbers(cnp.ndarray result, tuple sources) noexcept:
+    """Whether hal's own casts can do it. NumPy rounds a long double twice on its way to a half."""
+    cdef int code
     for source in sources:
-        if not holds_plain_numbers(<cnp.ndarray>source):
+        code = cnp.PyArray_TYPE(<cnp.ndarray>source)
+        if not cnp.PyTypeNum_ISNUMBER(code) or (code == cnp.NPY_LONGDOUBLE
+                                                and cnp.PyArray_TYPE(result) == NPY_HALF):
             return False
-    for dtype in list_dtypes(sources):
-        if not can_cast(dtype, result.descr, cnp.NPY_SAFE_CASTING):
-            return False
-    return True
+    return cnp.PyArray_ISNUMBER(result)
 
 
 cdef int fill_result(Joining* joining, cnp.ndarray result, tuple sources) except -1:
@@ -277,7 +312,7 @@ cdef int fill_result(Joining* joining, cnp.ndarray result, tuple sources) except
         return 0
     cdef bint casts = not (joining.has_one_dtype
                            and cnp.PyArray_EquivArrTypes(layout_of(sources[0]), result))
-    if (joining.has_views or casts and not widens_numbers(result, sources)
+    if (joining.has_views or casts and not are_numbers(result, sources)
             or joining.manner == FLATTENED and not joining.is_contiguous):
         return copy_singly(joining, result, sources)
     return copy_together(joining, result, sources, casts)

@@ -101,6 +101,45 @@ compare(Row("Gather {total} in blocks of {block}", 1, **BLOCK_SWEEP), gathering,
 compare(Row("Both sides indexed, {total} in blocks of {block}", 1, **BLOCK_SWEEP), swapping, SWAPS)
 
 
+rearrange = Row(
+    "Move {pairs} blocks within one float32 array of {shape}, along axis {axis}",
+    1,
+    cases=[
+        {"shape": shape, "axis": axis, "pairs": pairs}
+        for shape, axis in [
+            *((shape, 0) for shape in [(16,), (100_000,), (2000, 1024), (2000, 8192)]),
+            *((shape, 1) for shape in [(4, 100_000), (100_000, 4)]),
+        ]
+        for pairs in ("disjoint", "permuted")
+    ],
+)
+
+
+def rearranging(statement, shape, axis, pairs):
+    x, rng = typed(noise, shape, np.float32), np.random.default_rng(0)
+    to, at = rng.permutation(shape[axis]), rng.permutation(shape[axis])
+    if pairs == "disjoint":
+        to, at = to.reshape(2, -1)
+    variables = {"x": x, "to": to, "at": at}
+    yield statement, variables
+    x[...] = typed(noise, shape, np.float32)  # each call moves the blocks on, so start again
+    expected = np.moveaxis(x.view("u4").copy(), axis, 0)
+    expected[to] = expected[at]
+    exec(statement, {"hal": hal}, variables)  # noqa: S102
+    assert np.array_equal(np.moveaxis(x.view("u4"), axis, 0), expected)
+
+
+@rearrange.side("hal")
+def _(axis, **case):
+    statement = f"hal.copy_blocks(x, x, to, at{', axis=1' * axis})"
+    yield from rearranging(statement, axis=axis, **case)
+
+
+@rearrange.side("numpy")
+def _(axis, **case):
+    yield from rearranging(f"x[{':, ' * axis}to] = x.take(at, {axis})", axis=axis, **case)
+
+
 # Joins
 
 
@@ -160,6 +199,33 @@ compare(
         "numpy": "np.concatenate(src, at)",
         "torch": "torch.cat(src, at)",
     },
+)
+
+
+def mixing(dtypes, side, key):
+    planes = np.random.default_rng(0).integers(0, 100, (side, side))
+    src = [eval(f"x[{key}]", {"x": planes.astype(dtype)}) for dtype in dtypes.split(", ")]
+    return None, src, None, None, lambda: np.stack(src, -1)
+
+
+compare(
+    Row(
+        "Stack `x[{key}]` of {side}×{side} along the last axis, from {dtypes}",
+        1,
+        cases=[
+            {"dtypes": dtypes, "side": side, "key": key}
+            for dtypes, side, key in [
+                ("f4, f8", 4, ":"),
+                ("f4, f8", 1000, ":"),
+                ("u1, i2, f4", 1000, ":"),
+                ("u1, i2, f4", 1000, ":, 1:-1"),
+                ("f4, f8", 1000, "::2, ::2"),
+                (">f4, >f4", 1000, ":"),
+            ]
+        ],
+    ),
+    mixing,
+    {"hal": "hal.stack(src, -1)", "numpy": "np.stack(src, -1)"},
 )
 
 

@@ -143,3 +143,68 @@ def test_mixed_numbers(any_machine, random):
         wide = getattr(hal, name)(arrays, axis, np.zeros(expected.shape, "G"))
     assert result.dtype == expected.dtype and np.array_equal(result, expected)
     assert np.array_equal(wide, getattr(np, name)(arrays, axis, dtype="G"))
+
+
+def numbers_in_any_layout(layouts, random, shape, dtype, **options):
+    """Return an array that may be strided and unaligned, and the arena that it lies in."""
+    layout = layouts.strides(random, tuple(shape), dtype, **options)
+    arena = layouts.Arena(random, layout.span)
+    return arena.place(layout), arena
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(randoms)
+def test_numbers_are_converted_in_any_layout(any_machine, layouts, random):
+    def any_dtype(kinds):
+        return np.dtype(random.choice(kinds)).newbyteorder(random.choice("===S"))
+
+    rng = np.random.default_rng(random.randrange(1000))
+    name, count = random.choice(["stack", "concatenate"]), random.choice([1, 2, 3, 3, 40])
+    shape = layouts.shape(random, 100_000 // count, 1)
+    ndim = len(shape) + (name == "stack")
+    axis = random.choice([ndim - 1, random.randrange(ndim)])
+    kinds = random.choices(
+        random.choice(["?bBhHiIlLefdgFDG", "bBhHiIlLfd"]), k=random.randint(1, 3)
+    )
+    is_contiguous, arrays = random.random() < 0.3, []
+    for _ in range(count):
+        own = list(shape)
+        if name == "concatenate":
+            own[axis] = random.choice([0, 1, 1, 3, shape[axis]])
+        dtype = np.dtype(random.choice(kinds)) if is_contiguous else any_dtype(kinds)
+        array, _ = numbers_in_any_layout(layouts, random, own, dtype, broadcast=True)
+        array[...] = rng.integers(-3000, 3000, own) * (1 if dtype.kind in "biu" else 0.37)
+        arrays.append(array.copy() if is_contiguous else array)
+    if name == "concatenate" and random.random() < 0.1:
+        axis = None
+    expected = getattr(np, name)(arrays, axis)
+    takers = [
+        kind
+        for kind in "?bBhHiIlLefdgFDG"
+        if all(np.can_cast(array.dtype, kind, "same_kind") for array in arrays)
+    ]
+    out, arena = numbers_in_any_layout(layouts, random, expected.shape, any_dtype(takers))
+    with any_machine(random), np.errstate(over="ignore"):
+        result = getattr(hal, name)(arrays, axis)
+        getattr(hal, name)(arrays, axis, out)
+        narrowed = getattr(np, name)(arrays, axis, dtype=out.dtype)
+    assert result.dtype == expected.dtype and np.array_equal(result, expected)
+    assert np.array_equal(out, narrowed)
+    layouts.raw(arena.twin_of(out))[...] = layouts.raw(out)  # a long double has padding
+    arena.check()
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("length", [10, 300_000])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_narrowing_cast_obeys_errstate(step, length, dtype):
+    source, out = np.ones(step * length)[::step], np.zeros((length, 2), dtype)
+    with np.errstate(all="raise"):
+        assert 1e308 * length == np.inf  # leaves a flag that is not the cast's
+        hal.stack([source, source], -1, out)
+        source[-1] = 1e300
+        with pytest.raises(FloatingPointError, match="overflow encountered in cast"):
+            hal.stack([source, source], -1, out)
+    with pytest.warns(RuntimeWarning, match="overflow encountered in cast"):
+        hal.stack([source, source], -1, out)
+    assert np.isinf(out[-1]).all() and (out[:-1] == 1).all()
