@@ -10,7 +10,7 @@ from hal.runtime.casts cimport cast_numbers
 from hal.runtime.context cimport Context, is_interrupted
 from hal.runtime.converted cimport cast_short_rows, convert_nest
 from hal.runtime.grid cimport Grid, move_grid
-from hal.runtime.machine cimport STREAMED, Reach, reach_of
+from hal.runtime.machine cimport STREAMED, Reach, cached_bytes, reach_of
 from hal.runtime.nest cimport MOST_AXES, open_nest, push_axes, simplify
 from hal.runtime.pool cimport parallel_for
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
@@ -26,9 +26,9 @@ cdef enum:
     # The most of a join's destination that is filled from its pieces before moving on. Smaller
     # stays in a nearer cache; larger plans fewer copies.
     BOX_BYTES = 128 << 10
-    # The most that a narrow piece gives to such a box, unless it is transposed. Smaller keeps the
-    # CPU fetching all the pieces at once; larger plans fewer copies.
-    PART_BYTES = 2 << 10
+    # The most that a narrow piece gives to a box, if it comes from memory and is not transposed.
+    # Fewer keeps the CPU fetching all the pieces at once; more plans fewer copies.
+    PART_ITEMS = 512
 
 
 # In C order the destination is rows of bytes, and each piece is a band of its columns.
@@ -204,17 +204,23 @@ cdef int copy_box_range(void* argument, int64_t first, int64_t end) noexcept nog
     cdef Join* join = boxes.join
     cdef int64_t corner[MOST_AXES]
     cdef int64_t extents[MOST_AXES]
-    cdef int64_t box, rest, count
+    cdef int64_t _box, count, rest = first
     cdef int rank, axis
+    for rank in range(join.ndim):
+        axis = boxes.dst_order[rank]
+        count = count_pieces(join.shape[axis], boxes.extents[axis])
+        corner[axis], rest = rest % count * boxes.extents[axis], rest // count
     clear_flags(join)
-    for box in range(first, end):
-        rest = box
-        for rank in range(join.ndim):
-            axis = boxes.dst_order[rank]
-            count = count_pieces(join.shape[axis], boxes.extents[axis])
-            corner[axis], rest = rest % count * boxes.extents[axis], rest // count
+    for _box in range(first, end):
+        for axis in range(join.ndim):
             extents[axis] = min(boxes.extents[axis], join.shape[axis] - corner[axis])
         copy_box(join, corner, extents)
+        for rank in range(join.ndim):
+            axis = boxes.dst_order[rank]
+            corner[axis] += boxes.extents[axis]
+            if corner[axis] < join.shape[axis]:
+                break
+            corner[axis] = 0
     collect_flags(join)
     return 0
 
@@ -255,28 +261,29 @@ cdef int find_run(const int64_t* extents, const int64_t* shape, const int* order
 
 
 cdef bint fits(const Join* join, const int64_t* extents, int64_t longest,
-               int64_t part_bytes) noexcept nogil:
+               int64_t part_items) noexcept nogil:
     """Whether a box is small enough, and so is any piece's part of it."""
-    cdef int64_t across = 1, widest = max(join.widest, join.format.itemsize)
+    cdef int64_t across = 1
     cdef int axis
     for axis in range(join.ndim):
         if axis != join.axis:
             across *= extents[axis]
     return (across * extents[join.axis] * join.format.itemsize <= BOX_BYTES
-            and across * min(extents[join.axis], longest) * widest <= part_bytes)
+            and across * min(extents[join.axis], longest) <= part_items)
 
 
-cdef void shape_boxes(Boxes* boxes, int64_t longest_piece) noexcept nogil:
+cdef void shape_boxes(Boxes* boxes, int64_t longest_piece, bint is_cached) noexcept nogil:
     """Grow a box by doubling, so that it has long runs in the destination and the longest piece."""
     cdef const Join* join = boxes.join
     cdef int64_t longest = join.pieces[longest_piece].end - start_of(join, longest_piece)
     cdef int64_t src_shape[MOST_AXES]
     cdef int src_order[MOST_AXES]
     cdef int64_t dst_run, src_run, before
+    cdef int64_t part_items = TILE_BYTES // max(join.widest, join.format.itemsize)
     cdef int axis, src_axis
     order_axes(boxes.dst_order, join.ndim, join.dst_strides)
     memcpy(boxes.extents, join.shape, join.ndim * sizeof(int64_t))
-    if fits(join, boxes.extents, longest, TILE_BYTES):
+    if fits(join, boxes.extents, longest, part_items):
         return
     order_axes(src_order, join.ndim, join.src_strides + longest_piece * join.ndim)
     for axis in range(join.ndim):
@@ -284,8 +291,8 @@ cdef void shape_boxes(Boxes* boxes, int64_t longest_piece) noexcept nogil:
         boxes.extents[axis] = 1
     cdef bint transposes = (find_run(boxes.extents, src_shape, boxes.dst_order, join.ndim, &dst_run)
                             != find_run(boxes.extents, src_shape, src_order, join.ndim, &src_run))
-    cdef int64_t part_bytes = (PART_BYTES if has_narrow_pieces(join) and not transposes
-                               else <int64_t>TILE_BYTES)
+    if has_narrow_pieces(join) and not (is_cached or transposes):
+        part_items = min(part_items, <int64_t>PART_ITEMS)
     while True:
         axis = find_run(boxes.extents, join.shape, boxes.dst_order, join.ndim, &dst_run)
         src_axis = find_run(boxes.extents, src_shape, src_order, join.ndim, &src_run)
@@ -293,7 +300,7 @@ cdef void shape_boxes(Boxes* boxes, int64_t longest_piece) noexcept nogil:
             axis = src_axis  # favoured, since each piece costs a call
         before = boxes.extents[axis]
         boxes.extents[axis] = min(2 * before, join.shape[axis])
-        if not fits(join, boxes.extents, longest, part_bytes):
+        if not fits(join, boxes.extents, longest, part_items):
             boxes.extents[axis] = before
             return
 
@@ -303,10 +310,11 @@ cdef int copy_boxes(Context* context, Join* join, int64_t longest_piece) noexcep
     cdef int64_t count = 1, items = 1
     cdef int axis
     boxes.join = join
-    shape_boxes(&boxes, longest_piece)
+    for axis in range(join.ndim):
+        items *= join.shape[axis]
+    shape_boxes(&boxes, longest_piece, items * join.format.itemsize <= cached_bytes(context) // 4)
     for axis in range(join.ndim):
         count *= count_pieces(join.shape[axis], boxes.extents[axis])
-        items *= join.shape[axis]
     return parallel_for(context, copy_box_range, &boxes, count,
                         items * (join.format.itemsize + ITEM_COST) + join.count * COMMAND_COST)
 
