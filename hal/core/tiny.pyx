@@ -182,6 +182,20 @@ cdef inline int64_t count_picks(Picks* picks, int side, const Array* array, obje
     return shape_of(indices)[0]
 
 
+cdef enum:
+    STAGED_BLOCK_BYTES = 4096  # more would take longer to copy twice than a command to draft
+
+
+cdef void move_through_stack(const Grid* grid, char* dst, const char* src, int64_t count,
+                             const Picks* picks) noexcept:
+    """Gather all the blocks and then scatter them, for arrays that overlap."""
+    cdef char packed[STAGED_BLOCK_BYTES]
+    cdef Picks gather = picks[0], scatter = picks[0]
+    gather.indices[DST_SIDE] = scatter.indices[SRC_SIDE] = NULL
+    move_grid(grid, packed, src, 1, count, &gather if gather.indices[SRC_SIDE] != NULL else NULL)
+    move_grid(grid, dst, packed, 1, count, &scatter if scatter.indices[DST_SIDE] != NULL else NULL)
+
+
 cdef bint copied_tiny_blocks(object dst, object src, object dst_index, object src_index) noexcept:
     cdef const Array* target = as_array(dst)
     cdef const Array* source = as_array(src)
@@ -196,9 +210,10 @@ cdef bint copied_tiny_blocks(object dst, object src, object dst_index, object sr
     cdef int64_t block = count_from(target, 1) * itemsize_of(target)
     cdef Bytes written = bytes_from(target, shape_of(target)[0] * block)
     cdef int64_t count = count_picks(&picks, DST_SIDE, target, dst_index, written)
+    cdef bint apart = are_apart(written, bytes_from(source, shape_of(source)[0] * block))
     if not (count > 0 and count == count_picks(&picks, SRC_SIDE, source, src_index, written)
             and block > 0 and is_brief(block) and is_brief(count * max(block, ITEM_COST))
-            and are_apart(written, bytes_from(source, shape_of(source)[0] * block))):
+            and (apart or count * block <= STAGED_BLOCK_BYTES)):
         return False
     for side in range(2):
         if picks.indices[side] != NULL and not path.all_below(picks.indices[side], count,
@@ -206,5 +221,8 @@ cdef bint copied_tiny_blocks(object dst, object src, object dst_index, object sr
             return False
         grid.row_strides[side], grid.column_strides[side] = 0, block
     grid.itemsize, grid.reach = block, NEAR
-    move_grid(&grid, data_of(target), data_of(source), 1, count, &picks)
+    if apart:
+        move_grid(&grid, data_of(target), data_of(source), 1, count, &picks)
+    else:
+        move_through_stack(&grid, data_of(target), data_of(source), count, &picks)
     return True
