@@ -33,7 +33,9 @@ def full(
     Without `dtype` it has that of the value.
     """
 
-def clone(src: Operand, order: _Order = "C", *, shared: bool = False) -> NDArray[Any]:
+def clone(
+    src: Operand, order: _Order = "C", *, shared: bool = False, wait: bool = True
+) -> NDArray[Any]:
     """Return a contiguous copy of any operand as an ndarray. See `empty`.
 
     Untyped memory, such as a Buffer or bytes, gives one axis of uint8.

@@ -7,6 +7,7 @@ def apply(
     function: Callable[..., Any],
     *inputs: object,
     out: Operand | tuple[Operand | None, ...] | None = None,
+    wait: bool = True,
 ) -> Any:
     """Run a ufunc or a `@hal.elementwise` function on every core, and return its output.
 

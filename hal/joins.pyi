@@ -7,7 +7,12 @@ _Out = TypeVar("_Out")
 
 @overload
 def stack(
-    arrays: Iterable[object], axis: SupportsIndex = 0, out: None = None, *, shared: bool = False
+    arrays: Iterable[object],
+    axis: SupportsIndex = 0,
+    out: None = None,
+    *,
+    shared: bool = False,
+    wait: bool = True,
 ) -> NDArray[Any]:
     """Join arrays of one shape along a new axis, as np.stack does.
 
@@ -16,7 +21,12 @@ def stack(
 
 @overload
 def stack(
-    arrays: Iterable[object], axis: SupportsIndex = 0, out: _Out = ..., *, shared: bool = False
+    arrays: Iterable[object],
+    axis: SupportsIndex = 0,
+    out: _Out = ...,
+    *,
+    shared: bool = False,
+    wait: bool = True,
 ) -> _Out:
     """Join arrays of one shape along a new axis, as np.stack does.
 
@@ -30,6 +40,7 @@ def concatenate(
     out: None = None,
     *,
     shared: bool = False,
+    wait: bool = True,
 ) -> NDArray[Any]:
     """Join arrays along an axis that they have, or flat if that is None, as np.concatenate does.
 
@@ -43,6 +54,7 @@ def concatenate(
     out: _Out = ...,
     *,
     shared: bool = False,
+    wait: bool = True,
 ) -> _Out:
     """Join arrays along an axis that they have, or flat if that is None, as np.concatenate does.
 

@@ -13,8 +13,8 @@ from hal.core.memory import BufferView
 class Buffer:
     """A range of a device's memory. Get one from an `Allocator`.
 
-    Its methods first wait for queued work that conflicts with them. It has the buffer protocol
-    and DLPack where the host can see it, and it pickles by value.
+    Its methods first wait for queued work that conflicts with them, unless `wait` is false. It has
+    the buffer protocol and DLPack where the host can see it, and it pickles by value.
     """
     @property
     def size(self) -> int: ...
@@ -34,10 +34,15 @@ class Buffer:
     def subspan(self, offset: SupportsIndex, length: SupportsIndex | None = None) -> Self:
         """Return a buffer on part of this one's bytes."""
     def fill(
-        self, pattern: object, offset: SupportsIndex = 0, length: SupportsIndex | None = None
+        self,
+        pattern: object,
+        offset: SupportsIndex = 0,
+        length: SupportsIndex | None = None,
+        *,
+        wait: bool = True,
     ) -> None:
         """Repeat `pattern`: bytes, a NumPy scalar, or an int from 0 to 255."""
-    def write(self, data: Operand, offset: SupportsIndex = 0) -> None:
+    def write(self, data: Operand, offset: SupportsIndex = 0, *, wait: bool = True) -> None:
         """Copy all of `data`, an array or bytes, to `offset`."""
     def copy_from(
         self,
@@ -45,11 +50,15 @@ class Buffer:
         dst_offset: SupportsIndex = 0,
         src_offset: SupportsIndex = 0,
         length: SupportsIndex | None = None,
+        *,
+        wait: bool = True,
     ) -> None:
         """Copy `length` bytes of `src`, by default the rest of it, into this buffer."""
-    def read(self, offset: SupportsIndex = 0, length: SupportsIndex | None = None) -> bytes:
+    def read(
+        self, offset: SupportsIndex = 0, length: SupportsIndex | None = None, *, wait: bool = True
+    ) -> bytes:
         """Return a copy of `length` bytes, by default the rest."""
-    def read_into(self, dst: Operand, offset: SupportsIndex = 0) -> None:
+    def read_into(self, dst: Operand, offset: SupportsIndex = 0, *, wait: bool = True) -> None:
         """Fill all of `dst`, an array or writable bytes, from `offset`."""
     def map(
         self,
@@ -57,9 +66,13 @@ class Buffer:
         offset: SupportsIndex = 0,
         length: SupportsIndex | None = None,
         mode: MappingMode = ...,
+        *,
+        wait: bool = True,
     ) -> Mapping:
         """Open a range to the host. A SCOPED mapping bars runs and submissions that conflict."""
-    def asarray(self, dtype: DTypeLike = ..., shape: Shape | None = None) -> NDArray[Any]:
+    def asarray(
+        self, dtype: DTypeLike = ..., shape: Shape | None = None, *, wait: bool = True
+    ) -> NDArray[Any]:
         """Return an array on the buffer's bytes, without a copy. One axis of `shape` may be -1."""
     def view(self, dtype: DTypeLike, shape: Shape | None = None) -> BufferView:
         """Return a typed, sliceable operand on the buffer, for a device of any kind."""

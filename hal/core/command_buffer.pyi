@@ -61,12 +61,12 @@ class CommandBuffer:
         self,
         dst: Operand,
         src: Operand,
-        dst_offset: SupportsIndex = 0,
-        src_offset: SupportsIndex = 0,
+        dst_offset: SupportsIndex | None = None,
+        src_offset: SupportsIndex | None = None,
         length: SupportsIndex | None = None,
     ) -> None:
         """Record `hal.copy`. `src` is read each time the command runs."""
-    def update(self, dst: Operand, data: Operand, offset: SupportsIndex = 0) -> None:
+    def update(self, dst: Operand, data: Operand, offset: SupportsIndex | None = None) -> None:
         """Record a copy of `data` as it is now."""
     def copy_blocks(
         self,
@@ -131,10 +131,17 @@ class CommandBuffer:
         """Hold later commands until `events` are set. Earlier commands must have signalled them."""
     def slot(self, name: str, shape: Shape, dtype: DTypeLike) -> BufferView:
         """Return an operand that each run supplies in `bindings`; with shape `()`, a scalar."""
-    def run(self, bindings: Bindings | None = None, repeat: SupportsIndex = 1) -> None:
+    def run(
+        self,
+        bindings: Bindings | None = None,
+        repeat: SupportsIndex | None = None,
+        *,
+        wait: bool = True,
+    ) -> None:
         """Run the commands `repeat` times, and return when they are done.
 
-        `bindings` is a dict of operands by slot name, or a list of dicts to take in turn.
+        `bindings` is a dict of operands by slot name, or a list of dicts to take in turn. Without
+        `repeat` the commands run once for each dict.
         """
     def replay(self, other: CommandBuffer) -> None:
         """Append these commands to `other`, which is recording. Slots merge by name."""

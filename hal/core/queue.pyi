@@ -38,7 +38,7 @@ class Queue:
         wait: Waits = (),
         signal: Signals = (),
         bindings: Bindings | None = None,
-        repeat: SupportsIndex = 1,
+        repeat: SupportsIndex | None = None,
     ) -> Event:
         """Queue command buffers, one after another, `repeat` times. See `CommandBuffer.run`."""
     def fill(
@@ -56,8 +56,8 @@ class Queue:
         self,
         dst: Operand,
         src: Operand,
-        dst_offset: SupportsIndex = 0,
-        src_offset: SupportsIndex = 0,
+        dst_offset: SupportsIndex | None = None,
+        src_offset: SupportsIndex | None = None,
         length: SupportsIndex | None = None,
         *,
         wait: Waits = (),
@@ -68,7 +68,7 @@ class Queue:
         self,
         dst: Operand,
         data: Operand,
-        offset: SupportsIndex = 0,
+        offset: SupportsIndex | None = None,
         *,
         wait: Waits = (),
         signal: Signals = (),

@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 from calls import CONSTANTS, LOOKS, OBJECTS, World, list_calls
@@ -188,7 +188,14 @@ def try_threads():
 
     worlds = [full_world(device), full_world(device)]
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(work, range(4)))
+        working = [threads.submit(work, seed) for seed in range(4)]
+        # A call waits for gated work while another thread could open the gate, so this one does.
+        while wait(working, timeout=0.1).not_done:
+            for world in worlds:
+                attempt("semaphore.fail(KeyError())", world)
+                attempt("gate.complete()", world)
+        for each in working:
+            each.result()
     for world in worlds:
         finish(world)
 
