@@ -63,6 +63,8 @@ cdef struct Heap:
     Vector chunks  # of Chunk*, by address
     int64_t reserved
     int64_t idle  # bytes in chunks with no slot in use
+    int64_t live  # bytes in the slots that are in use
+    int64_t peak  # the most that `live` has been
     Place zeroed[STOCKED_SIZES]  # for each size, a list of device-local blocks that nobody holds
 
 

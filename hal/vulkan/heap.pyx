@@ -15,7 +15,9 @@ from hal.vulkan.api cimport *
 from hal.vulkan.exiting cimport enter_driver, leave_driver
 from hal.vulkan.gpu cimport Gpu, LogicalDevice
 from hal.vulkan.loader cimport check
-from hal.vulkan.tuning cimport IDLE_SECONDS, LARGEST_SHARED_CHUNK, MOST_IDLE_BYTES, SMALLEST_CHUNK
+from hal.vulkan.tuning cimport (
+    IDLE_ALLOWANCE, IDLE_SECONDS, LARGEST_SHARED_CHUNK, MOST_IDLE_BYTES, SMALLEST_CHUNK,
+)
 from hal.vulkan.vector cimport append
 
 import atexit
@@ -210,6 +212,8 @@ cdef Place take_slot(Heap* heap, Chunk* chunk) noexcept nogil:
     if chunk.used == 0:
         heap.idle -= chunk.size
     chunk.used += 1
+    heap.live += chunk.slot_size
+    heap.peak = max(heap.peak, heap.live)
     if chunk.used == chunk.slot_count:
         close_chunk(heap, chunk)
     return block
@@ -229,9 +233,23 @@ cdef bint enter_chunk(Heap* heap, Chunk* chunk) noexcept nogil:
     return True
 
 
+cdef int64_t idle_budget(const Heap* heap, int64_t slot_size, int64_t chunk_size) noexcept nogil:
+    """Return the bytes that may stay idle beside a new chunk with one slot in use.
+
+    All chunks together stay within 1.5 times the peak of what was asked for: 4/3 of the peak of
+    the slots, which are up to 9/8 of that.
+    """
+    cdef int64_t peak = max(heap.peak, heap.live + slot_size)
+    return peak + peak // 3 + IDLE_ALLOWANCE - (heap.reserved - heap.idle) - chunk_size
+
+
 cdef VkResult grow(Heap* heap, int kind, int64_t slot_size, int64_t slot_count,
                    Place* block) noexcept nogil:
     """Take the first slot of a new chunk."""
+    lock(&heap.lock)
+    cdef int64_t idle_room = idle_budget(heap, slot_size, slot_size * slot_count)
+    unlock(&heap.lock)
+    shrink(heap, idle_room, INT64_MAX)
     lock(&heap.lock)
     cdef bint is_full = heap.chunks.count >= heap.gpu.limits.maxMemoryAllocationCount
     unlock(&heap.lock)
@@ -272,8 +290,8 @@ cdef VkResult acquire(Heap* heap, int kind, int64_t size, Place* block) noexcept
     cdef bint has_room = size_class.open != NULL
     if has_room:
         block[0] = take_slot(heap, size_class.open)
-    # Each chunk doubles its class, so many small buffers need few allocations.
-    cdef int64_t wanted = min(max(size_class.bytes, <int64_t>SMALLEST_CHUNK),
+    # A class grows geometrically, so many small buffers need few allocations.
+    cdef int64_t wanted = min(max(size_class.bytes // 4, <int64_t>SMALLEST_CHUNK),
                               <int64_t>LARGEST_SHARED_CHUNK, largest)
     unlock(&heap.lock)
     if has_room or grow(heap, kind, size, max(wanted // size, 1), block) == VK_SUCCESS:
@@ -290,6 +308,7 @@ cdef void release(Heap* heap, Place block) noexcept nogil:
     if chunk.used == chunk.slot_count:
         open_chunk(heap, chunk)
     chunk.used -= 1
+    heap.live -= chunk.slot_size
     if chunk.used == 0:
         heap.idle += chunk.size
         chunk.idle_since = coarse_now()

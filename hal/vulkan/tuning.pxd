@@ -1,13 +1,15 @@
 # The Vulkan back end's tuning constants, each with its trade-off. Sizes are in bytes.
 
 cdef enum:
-    # A chunk is as large as its size class already is, within these bounds. Larger ones make
-    # fewer allocations, of which a device may allow only 4,096, and strand more memory.
-    SMALLEST_CHUNK = 2 << 20
+    # A chunk adds a quarter to its size class, within these bounds. Larger ones make fewer
+    # allocations, of which a device may allow only 4,096, and strand more memory.
+    SMALLEST_CHUNK = 256 << 10
     LARGEST_SHARED_CHUNK = 128 << 20
     # Freed memory that is kept, since the driver takes milliseconds to allocate.
     MOST_IDLE_BYTES = 1 << 30
     IDLE_SECONDS = 3
+    # What may be kept however little has been in use: enough for a chunk of each small class.
+    IDLE_ALLOWANCE = 16 << 20
     # Small buffers are zeroed this many bytes ahead, because each submission costs a round trip.
     ZEROED_AHEAD = 256 << 10
     MOST_STOCKED = ZEROED_AHEAD // 4

@@ -118,9 +118,31 @@ def test_memory_is_flat_over_a_hundred_thousand_submissions(gpu, run_script):
     run_script(source, env={"HAL_VULKAN_VALIDATION": ""}, timeout=110)
 
 
+@pytest.mark.parametrize("memory_type", [None, MemoryType.HOST_VISIBLE])
+@pytest.mark.parametrize("keeps_all", [False, True])
+def test_growth_leaves_little_idle_memory(gpu, memory_type, keeps_all):
+    """One buffer that is replaced by a larger one, or more and more buffers of one size."""
+    with VulkanDevice() as device:
+        allocator, buffers, size = device.allocator, [], 1
+        while allocator.statistics.peak_bytes < 300 * MiB:
+            size = MiB + 1 if keeps_all else size + size // 20 + 1
+            buffers.append(allocator.allocate(size, memory_type=memory_type, zero=size < MiB))
+            assert allocator.reserved_bytes <= 1.5 * allocator.statistics.peak_bytes + 32 * MiB
+            del buffers[: 0 if keeps_all else -1]
+
+
+def test_sizes_that_come_in_turn_are_reused(spy):
+    allocator = spy.open().allocator
+    for _ in range(3):
+        spy.calls.clear()
+        for size in [*range(256, 64 << 10, 256), MiB, 5 * MiB, 64 * MiB]:
+            allocator.allocate(size, zero=False)
+    assert not spy.calls["vkAllocateMemory"]
+
+
 def test_buffers_fit_a_limit_on_allocations(spy):
     allocator = spy.open(maxMemoryAllocationCount=4).allocator
-    buffers = [allocator.allocate(64 << 10, zero=False) for _ in range(256)]
+    buffers = [allocator.allocate(64 << 10, zero=False) for _ in range(16)]
     with pytest.raises(MemoryError):
         buffers.append(allocator.allocate(64 << 10, zero=False))
     assert spy.calls["vkAllocateMemory"] == 4
