@@ -2,7 +2,7 @@
 
 The entry point is wrapped in what GLSL would write as
 
-    layout(set = 0, binding = free) uniform Bounds { uvec3 offset; uvec3 size; };
+    layout(set = 0, binding = free) uniform Bounds { uvec3 offset; uvec3 size; ... };
     void wrapper() {
         if (all(lessThan(gl_GlobalInvocationID, size))) {
             id = gl_GlobalInvocationID + offset;
@@ -11,17 +11,20 @@ The entry point is wrapped in what GLSL would write as
     }
 
 and reads `id` wherever it read gl_GlobalInvocationID. One whose invocations cooperate is called
-unconditionally, because all of a workgroup must reach each barrier.
+unconditionally, because all of a workgroup must reach each barrier. The block ends with the size of
+each binding, for robustness.py.
 """
 
 from collections import defaultdict
 
 from hal.vulkan import spirv
+from hal.vulkan.builder import Builder
 from hal.vulkan.reflection import EntryPoint, Reflection, refusing_damage
-from hal.vulkan.spirv import Decoration, Instruction, Module, Op, Storage, read_text
+from hal.vulkan.robustness import AccessChecker, Target
+from hal.vulkan.spirv import POINTER_MAKERS, Decoration, Instruction, Module, Op, Storage, read_text
 
 LISTS_ALL_GLOBALS = 0x10400  # from this version, an entry point lists more than its inputs
-POINTER_MAKERS = Op.ACCESS_CHAIN, Op.IN_BOUNDS_ACCESS_CHAIN, Op.COPY_OBJECT
+SIZES_OFFSET = 48  # as in Bounds in dispatch.pyx
 
 
 def free_binding(reflection: Reflection) -> int:
@@ -35,99 +38,69 @@ def free_binding(reflection: Reflection) -> int:
 
 
 @refusing_damage
-def bound_entry_point(reflection: Reflection, entry: EntryPoint) -> bytes:
+def bound_entry_point(reflection: Reflection, entry: EntryPoint, target: Target) -> bytes:
     """Return a module whose only entry point is `entry`, wrapped."""
-    return spirv.assemble(Rewriter(reflection, entry).rewrite())
+    return spirv.assemble(Rewriter(reflection, entry).rewrite(target))
 
 
-class Rewriter:
+class Rewriter(Builder):
     """Builds the wrapper, and then copies the module around it."""
 
     def __init__(self, reflection: Reflection, entry: EntryPoint) -> None:
+        super().__init__(reflection)
         self.reflection = reflection
         self.entry = entry
-        self.bound = reflection.module.bound
-        self.decorations: list[Instruction] = []
-        self.globals: list[Instruction] = []
-        self.body: list[Instruction] = []
-        self.types = {(each.opcode, each.words): n for n, each in reflection.types.items()}
         # The variables that stood for gl_GlobalInvocationID, which become private.
         self.old_ids = reflection.built_ins(spirv.GLOBAL_INVOCATION_ID)
         # By a pointer type into Input storage: the id of its Private twin.
         self.twins: dict[int, int] = defaultdict(self.new_id)
 
-        self.uint = self.type(Op.TYPE_INT, 32, 0)
         self.uvec3 = self.type(Op.TYPE_VECTOR, self.uint, 3)
         self.true_id = self.variable(Storage.INPUT, self.uvec3)
         self.decorate(self.true_id, Decoration.BUILT_IN, spirv.GLOBAL_INVOCATION_ID)
         self.bounds = self.declare_bounds()
         self.wrapper = self.write_wrapper()
 
-    def new_id(self) -> int:
-        self.bound += 1
-        return self.bound - 1
-
-    def type(self, opcode: int, *words: int) -> int:
-        """Return a type's id. SPIR-V lets only a struct be declared twice, and here it must be."""
-        if opcode == Op.TYPE_STRUCT or (opcode, words) not in self.types:
-            self.types[opcode, words] = self.new_id()
-            self.globals.append(Instruction(opcode, (self.types[opcode, words], *words)))
-        return self.types[opcode, words]
-
-    def define(self, section: list[Instruction], opcode: int, kind: int, *words: int) -> int:
-        number = self.new_id()
-        section.append(Instruction(opcode, (kind, number, *words)))
-        return number
-
-    def variable(self, storage: int, pointee: int) -> int:
-        pointer = self.type(Op.TYPE_POINTER, storage, pointee)
-        return self.define(self.globals, Op.VARIABLE, pointer, storage)
-
-    def decorate(self, *words: int) -> None:
-        self.decorations.append(Instruction(Op.DECORATE, words))
-
-    def emit(self, opcode: int, *words: int) -> None:
-        self.body.append(Instruction(opcode, words))
-
     def declare_bounds(self) -> int:
-        block = self.type(Op.TYPE_STRUCT, self.uvec3, self.uvec3)
+        count = len(self.entry.descriptors)
+        block = self.type(Op.TYPE_STRUCT, self.uvec3, self.uvec3, *[self.uint] * count)
         self.decorate(block, Decoration.BLOCK)
-        for member in range(2):
-            words = block, member, Decoration.OFFSET, 16 * member
+        for member, offset in enumerate([0, 16, *range(SIZES_OFFSET, SIZES_OFFSET + 4 * count, 4)]):
+            words = block, member, Decoration.OFFSET, offset
             self.decorations.append(Instruction(Op.MEMBER_DECORATE, words))
         bounds = self.variable(Storage.UNIFORM, block)
         self.decorate(bounds, Decoration.DESCRIPTOR_SET, 0)
         self.decorate(bounds, Decoration.BINDING, free_binding(self.reflection))
         return bounds
 
-    def load_bound(self, member: int) -> int:
-        index = self.define(self.globals, Op.CONSTANT, self.uint, member)
-        pointer = self.type(Op.TYPE_POINTER, Storage.UNIFORM, self.uvec3)
-        address = self.define(self.body, Op.ACCESS_CHAIN, pointer, self.bounds, index)
-        return self.define(self.body, Op.LOAD, self.uvec3, address)
+    def load_bound(self, section: list[Instruction], member: int, kind: int) -> int:
+        pointer = self.type(Op.TYPE_POINTER, Storage.UNIFORM, kind)
+        address = self.define(section, Op.ACCESS_CHAIN, pointer, self.bounds, self.constant(member))
+        return self.define(section, Op.LOAD, kind, address)
+
+    def load_size(self, section: list[Instruction], binding: int) -> int:
+        return self.load_bound(section, 2 + binding, self.uint)
 
     def write_wrapper(self) -> int:
         header = self.reflection.functions[self.entry.function][0].words
         void, signature = header[0], header[3]
-        wrapper = self.define(self.body, Op.FUNCTION, void, 0, signature)
+        wrapper = self.compute(Op.FUNCTION, void, 0, signature)
         self.emit(Op.LABEL, self.new_id())
-        index = self.define(self.body, Op.LOAD, self.uvec3, self.true_id)
-        shifted = self.define(self.body, Op.I_ADD, self.uvec3, index, self.load_bound(0))
+        index = self.compute(Op.LOAD, self.uvec3, self.true_id)
+        offset = self.load_bound(self.functions, 0, self.uvec3)
+        shifted = self.compute(Op.I_ADD, self.uvec3, index, offset)
         for variable in sorted(self.old_ids):
             kind = self.reflection.variables[variable][1]
-            self.emit(Op.STORE, variable, self.define(self.body, Op.BITCAST, kind, shifted))
-        inside, end = self.new_id(), self.new_id()
-        if not self.entry.cooperates:
+            self.emit(Op.STORE, variable, self.compute(Op.BITCAST, kind, shifted))
+        if self.entry.cooperates:
+            self.compute(Op.FUNCTION_CALL, void, self.entry.function)
+        else:
             boolean = self.type(Op.TYPE_BOOL)
-            bvec3 = self.type(Op.TYPE_VECTOR, boolean, 3)
-            below = self.define(self.body, Op.U_LESS_THAN, bvec3, index, self.load_bound(1))
-            is_inside = self.define(self.body, Op.ALL, boolean, below)
-            self.emit(Op.SELECTION_MERGE, end, 0)
-            self.emit(Op.BRANCH_CONDITIONAL, is_inside, inside, end)
-            self.emit(Op.LABEL, inside)
-        self.define(self.body, Op.FUNCTION_CALL, void, self.entry.function)
-        self.emit(Op.BRANCH, end)
-        self.emit(Op.LABEL, end)
+            size = self.load_bound(self.functions, 1, self.uvec3)
+            below = self.compute(Op.U_LESS_THAN, self.type(Op.TYPE_VECTOR, boolean, 3), index, size)
+            _, end = self.begin_if(self.compute(Op.ALL, boolean, below))
+            self.compute(Op.FUNCTION_CALL, void, self.entry.function)
+            self.end_if(end)
         self.emit(Op.RETURN)
         self.emit(Op.FUNCTION_END)
         return wrapper
@@ -159,10 +132,16 @@ class Rewriter:
             return Instruction(opcode, (self.twins[words[0]], *words[1:]))
         return instruction
 
-    def rewrite(self) -> Module:
+    def rewrite(self, target: Target) -> Module:
         private = set(self.old_ids)
-        converted = [self.convert(each, private) for each in self.reflection.module.instructions]
-        result: list[Instruction] = []
+        checker = AccessChecker(self.reflection, self.entry, target, self, self.load_size)
+        converted: list[Instruction | None] = []
+        in_functions = False
+        for each in self.reflection.module.instructions:
+            in_functions |= each.opcode == Op.FUNCTION
+            replacements = checker.rewrite(each) if in_functions else [each]
+            converted += [self.convert(replacement, private) for replacement in replacements]
+        result = [Instruction(Op.CAPABILITY, (number,)) for number in sorted(self.capabilities)]
         decorations, new_globals = self.decorations, self.globals
         for instruction in filter(None, converted):
             opcode, words = instruction
@@ -176,4 +155,4 @@ class Rewriter:
             if opcode == Op.TYPE_POINTER and words[0] in self.twins:
                 twin = self.twins[words[0]], Storage.PRIVATE, words[2]
                 result.append(Instruction(opcode, twin))
-        return Module(self.reflection.module.version, self.bound, result + self.body)
+        return Module(self.reflection.module.version, self.bound, result + self.functions)

@@ -1,5 +1,5 @@
 """Checks a dispatch against the device's limits, and lowers it."""
-from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
+from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy, memset
 
@@ -25,9 +25,15 @@ from hal.vulkan.transfers cimport Route, fetch, pack_side, place_of, transfer_ro
 from hal.core.errors import InvalidArgumentError, OutOfRangeError
 
 
-cdef struct Bounds:  # as in bounds.py; Launch in grid.comp has the workgroup counts after it
+cdef struct Bounds:  # as in bounds.py; the first three are Launch in grid.comp
     uint32_t offset[4]
     uint32_t size[4]
+    uint32_t groups[4]
+    uint32_t binding_sizes[MOST_BINDINGS]  # only as many as the kernel has are stored
+
+
+cdef enum:
+    GROUPS_OFFSET = 32
 
 
 cdef struct GridArguments:  # as in grid.comp
@@ -154,6 +160,39 @@ cdef VkResult move_temporary(Stream* stream, const Operation* operation, int bin
     return transfer_route(stream, &route)
 
 
+cdef inline int64_t bounds_size(const Dispatch* dispatch) noexcept nogil:
+    return (sizeof(Bounds) - 4 * (MOST_BINDINGS - dispatch.binding_count) + 15) & -16
+
+
+cdef VkResult write_bounds(Stream* stream, const Dispatch* dispatch, const uint32_t* size,
+                           Place* place) noexcept nogil:
+    cdef int64_t alignment = max(stream.toolkit.gpu.limits.minUniformBufferOffsetAlignment, 16)
+    cdef Bounds bounds
+    cdef int index
+    cdef VkResult result = (make_room(stream) or reserve_constants(
+        stream.encoder, bounds_size(dispatch), alignment, place))
+    if result:
+        return result
+    memset(&bounds, 0, bounds_size(dispatch))
+    for index in range(3):
+        bounds.offset[index], bounds.size[index] = dispatch.grid.offset[index], size[index]
+    for index in range(dispatch.binding_count):
+        bounds.binding_sizes[index] = sizes_of(dispatch)[index]
+    memcpy(<void*>place.address, &bounds, bounds_size(dispatch))
+    return VK_SUCCESS
+
+
+cdef VkDescriptorBufferInfo range_of(const Gpu* gpu, const Dispatch* dispatch, int binding,
+                                     Place place) noexcept nogil:
+    """A driver may round a range up to whole scalars, so this rounds it down first."""
+    cdef int64_t granule = pipeline_of(dispatch).descriptors[binding].granule
+    cdef int64_t size = sizes_of(dispatch)[binding] & -granule
+    if size == 0 and gpu.is_robust:
+        return VkDescriptorBufferInfo(0, 0, UINT64_MAX)  # the null descriptor
+    # Vulkan has no empty range. The checks of robustness.py keep the shader from this one byte.
+    return VkDescriptorBufferInfo(place.chunk.buffer, offset_of(place), max(size, 1))
+
+
 cdef VkResult bind_buffers(Stream* stream, const Dispatch* dispatch, const Place* places,
                            Place bounds, const char* constants) noexcept nogil:
     cdef const Gpu* gpu = stream.toolkit.gpu
@@ -169,11 +208,9 @@ cdef VkResult bind_buffers(Stream* stream, const Dispatch* dispatch, const Place
     for index in range(count + 1):
         if index == count:
             ranges[index] = VkDescriptorBufferInfo(bounds.chunk.buffer, offset_of(bounds),
-                                                   sizeof(Bounds))
-        else:  # Vulkan has no empty range, but one byte of scratch holds no item
-            ranges[index] = VkDescriptorBufferInfo(places[index].chunk.buffer,
-                                                   offset_of(places[index]),
-                                                   max(sizes_of(dispatch)[index], 1))
+                                                   bounds_size(dispatch))
+        else:
+            ranges[index] = range_of(gpu, dispatch, index, places[index])
         writes[index] = blank_VkWriteDescriptorSet()
         writes[index].dstSet = sets[pipeline.descriptors[index].set]
         writes[index].dstBinding = pipeline.descriptors[index].binding
@@ -188,20 +225,13 @@ cdef VkResult bind_buffers(Stream* stream, const Dispatch* dispatch, const Place
 cdef VkResult dispatch_directly(Stream* stream, const Dispatch* dispatch, const uint32_t* size,
                                 const Place* places, const char* constants) noexcept nogil:
     cdef const Gpu* gpu = stream.toolkit.gpu
-    cdef Bounds bounds
-    cdef Place place
+    cdef Place bounds
     cdef uint32_t[3] groups
     cdef int axis
-    cdef VkResult result = make_room(stream) or reserve_constants(
-        stream.encoder, sizeof(Bounds), max(gpu.limits.minUniformBufferOffsetAlignment, 16), &place)
-    if result:
-        return result
-    bounds.offset[3] = bounds.size[3] = 0
     for axis in range(3):
-        bounds.offset[axis], bounds.size[axis] = dispatch.grid.offset[axis], size[axis]
         groups[axis] = (size[axis] - 1) // dispatch.grid.workgroup[axis] + 1
-    memcpy(<void*>place.address, &bounds, sizeof(Bounds))
-    result = bind_buffers(stream, dispatch, places, place, constants)
+    cdef VkResult result = (write_bounds(stream, dispatch, size, &bounds)
+                            or bind_buffers(stream, dispatch, places, bounds, constants))
     if result == VK_SUCCESS:
         gpu.vk.vkCmdDispatch(stream.encoder.commands, groups[0], groups[1], groups[2])
     return result
@@ -216,7 +246,8 @@ cdef VkResult dispatch_indirectly(Stream* stream, const Pass* current, const Com
     cdef Place bounds
     cdef int axis
     memset(&arguments, 0, sizeof(arguments))
-    cdef VkResult result = (take_scratch(stream, sizeof(Bounds) + 16, &bounds) or make_room(stream)
+    cdef uint32_t[3] unknown = [0, 0, 0]
+    cdef VkResult result = (write_bounds(stream, dispatch, unknown, &bounds)
                             or add_check(stream, current, command, report_grid, &arguments.verdict))
     if result:
         return result
@@ -231,7 +262,7 @@ cdef VkResult dispatch_indirectly(Stream* stream, const Pass* current, const Com
               or bind_buffers(stream, dispatch, places, bounds, constants))
     if result == VK_SUCCESS:
         gpu.vk.vkCmdDispatchIndirect(stream.encoder.commands, bounds.chunk.buffer,
-                                     offset_of(bounds) + sizeof(Bounds))
+                                     offset_of(bounds) + GROUPS_OFFSET)
     return result
 
 
@@ -296,7 +327,7 @@ cdef VkResult perform_dispatch(Stream* stream, const Pass* current,
     for index in range(dispatch.binding_count):
         places[index] = operands[index] = place_of(heap, operation, index, current.slots)
         if sizes_of(dispatch)[index] == 0:
-            result = result or take_scratch(stream, 1, &places[index])
+            result = result or not heap.gpu.is_robust and take_scratch(stream, 1, &places[index])
         elif needs_temporary(operation, index, operands[index], current.slots):
             moved |= <uint64_t>1 << index
             # An output too: the items that the kernel does not write keep their values.

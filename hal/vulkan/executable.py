@@ -20,6 +20,7 @@ from hal.vulkan.bounds import bound_entry_point, free_binding
 from hal.vulkan.gpu import LogicalDevice
 from hal.vulkan.pipeline import PipelineCache, PipelineOwner
 from hal.vulkan.reflection import EntryPoint, Reflection
+from hal.vulkan.robustness import Target
 from hal.vulkan.source import read_source, validate
 
 
@@ -57,12 +58,15 @@ def load_kernels(
     for entry in entries:
         require_within_limits(logical.limits, entry)
     validate(spirv.assemble(parsed), logical.scalar_layout)
-    modules = [bound_entry_point(reflection, entry) for entry in entries]
-    bounds = 0, free_binding(reflection), True, 0
+    target = Target(logical.capabilities, logical.is_robust)
+    modules = [bound_entry_point(reflection, entry, target) for entry in entries]
+    bounds = 0, free_binding(reflection), True, 0, 4
     kernels = []
     with cache_on_disk(logical, [*modules, repr((values, optimize)).encode()]) as cache:
         for entry, module in zip(entries, modules, strict=True):
-            buffers = [(d.set, d.binding, d.is_uniform, d.least_size) for d in entry.descriptors]
+            buffers = [
+                (d.set, d.binding, d.is_uniform, d.least_size, d.granule) for d in entry.descriptors
+            ]
             pipeline = PipelineOwner(
                 cache,
                 module,

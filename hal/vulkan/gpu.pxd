@@ -19,6 +19,7 @@ cdef struct Gpu:
     Atomic is_lost  # relaxed; never cleared
     bint is_discrete
     bint is_cpu
+    bint is_robust  # it has robustBufferAccess2 and nullDescriptor
     int64_t largest_allocation
     VkPhysicalDeviceLimits limits
     VkPhysicalDeviceMemoryProperties memory

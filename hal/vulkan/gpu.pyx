@@ -56,11 +56,18 @@ cdef class LogicalDevice:
         if b"VK_KHR_shader_non_semantic_info" in extensions:
             self.extensions |= {"SPV_KHR_non_semantic_info"}
         self.scalar_layout = features.v12.scalarBlockLayout
+        self.gpu.is_robust = (features.robustness.robustBufferAccess2
+                              and features.robustness.nullDescriptor)
         create(&self.gpu, adapter, &features, extensions)
 
     def __dealloc__(self):
         if self.gpu.handle != NULL and not loader.is_forked:
             self.gpu.vk.vkDestroyDevice(self.gpu.handle, NULL)
+
+    @property
+    def is_robust(self):
+        """Whether the driver keeps each access within its range, and can bind no range at all."""
+        return self.gpu.is_robust
 
     @property
     def limits(self):
@@ -79,7 +86,7 @@ cdef list choose_features(Adapter adapter, Features* features):
     chain(&features.first, &features.v12)
     wanted = {b"VK_EXT_robustness2", b"VK_EXT_shader_atomic_float",
               b"VK_KHR_shader_non_semantic_info"} & adapter.extensions
-    # Buffers share a VkBuffer. Only this extension stops a stray write at the end of its binding.
+    # Buffers share a VkBuffer. Without this extension, hal must check every access itself.
     if b"VK_EXT_robustness2" in wanted:
         chain(&features.first, &features.robustness)
     if b"VK_EXT_shader_atomic_float" in wanted:

@@ -17,6 +17,7 @@ cdef struct Descriptor:
     int64_t alignment
     int64_t least_size
     int64_t most_size
+    int64_t granule  # the bytes in the block's narrowest scalar
 
 
 cdef struct Pipeline:

@@ -17,7 +17,7 @@ class PipelineOwner:
         name: str,
         *,
         push_size: int,
-        descriptors: Sequence[tuple[int, int, bool, int]] = (),
+        descriptors: Sequence[tuple[int, int, bool, int, int]] = (),
         specialization: Mapping[int, bytes] | None = None,
         optimize: bool = True,
         takes_offset: bool = False,

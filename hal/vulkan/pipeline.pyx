@@ -51,7 +51,8 @@ cdef class PipelineCache:
 cdef class PipelineOwner:
     """One entry point's pipeline and layouts.
 
-    `descriptors` are (set, binding, is_uniform, least_size); `specialization` is bytes by SpecId.
+    `descriptors` are (set, binding, is_uniform, least_size, granule). `specialization` is bytes by
+    SpecId.
     """
 
     def __cinit__(self, PipelineCache cache, bytes code, str name, *, int push_size,
@@ -111,12 +112,13 @@ cdef int describe(const Gpu* gpu, Pipeline* pipeline, descriptors) except -1:
     if len(descriptors) > MOST_BINDINGS + 1:
         raise OutOfRangeError(
             f"the kernel has {len(descriptors) - 1} bindings; the limit is {MOST_BINDINGS}")
-    for number, binding, is_uniform, least_size in descriptors:
+    for number, binding, is_uniform, least_size, granule in descriptors:
         if number >= MOST_SETS:
             raise OutOfRangeError(f"the kernel uses set {number}; the limit is {MOST_SETS - 1}")
         descriptor = pipeline.descriptors + pipeline.descriptor_count
         pipeline.descriptor_count += 1
         descriptor.set, descriptor.binding, descriptor.least_size = number, binding, least_size
+        descriptor.granule = granule
         if is_uniform:
             descriptor.type = VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
             descriptor.alignment = gpu.limits.minUniformBufferOffsetAlignment

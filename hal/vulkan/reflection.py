@@ -13,6 +13,7 @@ from hal.core.errors import InvalidArgumentError, OutOfRangeError
 from hal.core.flags import MemoryAccess
 from hal.core.layout import Constant
 from hal.vulkan import spirv
+from hal.vulkan.block_layout import Layout, Member, array_of, struct_of
 from hal.vulkan.spirv import Decoration, Instruction, Module, Op, Storage, malformed, read_text
 
 Arguments = ParamSpec("Arguments")
@@ -64,9 +65,24 @@ class Descriptor(NamedTuple):
     binding: int
     name: str
     access: MemoryAccess
-    dtype: np.dtype[Any] | None  # None if its scalars differ
+    dtypes: frozenset[np.dtype[Any]]  # of its scalars
     is_uniform: bool
-    least_size: int  # of the part that is not a run-time array
+    blocks: Mapping[int, Layout]  # by variable; several may share one binding
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The type of all its scalars, or None if they differ."""
+        return next(iter(self.dtypes)) if len(self.dtypes) == 1 else None
+
+    @property
+    def granule(self) -> int:
+        """The bytes in its narrowest scalar."""
+        return min((dtype.itemsize for dtype in self.dtypes), default=1)
+
+    @property
+    def least_size(self) -> int:
+        """The bytes in the part that is not a run-time array."""
+        return max(block.extent for block in self.blocks.values())
 
 
 class SpecConstant(NamedTuple):
@@ -247,7 +263,7 @@ class Reflection:
             elif storage == Storage.PUSH_CONSTANT:
                 blocks.append((variable not in mentioned, pointee))
             elif storage == Storage.WORKGROUP and variable in mentioned:
-                shared_size += sizes.extent(pointee)
+                shared_size += sizes.layout(pointee).extent
         return EntryPoint(
             name,
             function,
@@ -313,9 +329,9 @@ class Reflection:
             access = MemoryAccess.READ
         elif marked(Decoration.NON_READABLE):
             access = MemoryAccess.WRITE
-        dtype = next(iter(block.dtypes)) if len(block.dtypes) == 1 else None
         where = own[Decoration.DESCRIPTOR_SET], own[Decoration.BINDING]
-        return Descriptor(*where, name, access, dtype, is_uniform, sizes.extent(pointee))
+        blocks = {variable: sizes.layout(pointee)}
+        return Descriptor(*where, name, access, block.dtypes, is_uniform, blocks)
 
     def _push_constants(self, block: int, sizes: "Sizes") -> tuple[Constant, ...]:
         """Flatten a block into its scalars."""
@@ -334,7 +350,9 @@ class Reflection:
                     for k, member in enumerate(words)
                 ]
             elif opcode in (Op.TYPE_VECTOR, Op.TYPE_ARRAY):
-                count, stride = sizes.repetition(number)
+                whole, part = sizes.layout(number), sizes.layout(words[0])
+                count = whole.count if opcode == Op.TYPE_ARRAY else words[1]
+                stride = whole.stride or part.extent
                 if count == 0:
                     raise InvalidArgumentError(f"push constant {name!r} has a computed length")
                 items = range(min(count, MOST_MEMBERS))
@@ -353,11 +371,11 @@ class Reflection:
 
 
 class Sizes:
-    """The values of constants and the sizes of types, under one specialization."""
+    """The values of constants and the layouts of types, under one specialization."""
 
     def __init__(self, reflection: Reflection, specialization: Mapping[int, bytes]) -> None:
         self.reflection = reflection
-        self.extents: dict[int, int] = {}
+        self.layouts: dict[tuple[int, int, bool], Layout] = {}
         self.values: dict[int, int] = {}  # the first word of each constant that can be worked out
         for number, (opcode, words) in reflection.constants.items():
             spec_id = reflection.decorations[number, None].get(Decoration.SPEC_ID, -1)
@@ -380,42 +398,46 @@ class Sizes:
                 return ARITHMETIC[words[0]](left, right)
         return -1
 
-    def repetition(self, number: int) -> tuple[int, int]:
-        """Return the count and the stride of the items of a vector, a matrix or an array."""
-        opcode, words, *_ = self.reflection.types[number]
-        count = self.values.get(words[1], 0) if opcode == Op.TYPE_ARRAY else words[1]
-        stride = self.reflection.decorations[number, None].get(Decoration.ARRAY_STRIDE)
-        return count, stride or self.extent(words[0])
+    def layout(self, number: int, matrix_stride: int = 0, is_row_major: bool = False) -> Layout:
+        """Return where a type's scalars lie. The struct that holds a matrix says how that does."""
+        key = number, matrix_stride, is_row_major
+        if key not in self.layouts:
+            self.layouts[key] = self._lay_out(*key)
+        return self.layouts[key]
 
-    def extent(self, number: int) -> int:
-        """Return the bytes that a type spans at least. A run-time array spans none."""
-        if number not in self.extents:
-            self.extents[number] = self._measure(number)
-        return self.extents[number]
-
-    def _measure(self, number: int) -> int:
+    def _lay_out(self, number: int, matrix_stride: int, is_row_major: bool) -> Layout:
         opcode, words, dtypes, _ = self.reflection.types[number]
-        if opcode in (Op.TYPE_INT, Op.TYPE_FLOAT):
-            return next(iter(dtypes)).itemsize
-        if opcode in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY):
-            count, stride = self.repetition(number)
-            return count and (count - 1) * stride + self.extent(words[0])
-        end = 0
+        if opcode in (Op.TYPE_INT, Op.TYPE_FLOAT, Op.TYPE_VECTOR) and len(dtypes) == 1:
+            (dtype,) = dtypes
+            width = words[1] if opcode == Op.TYPE_VECTOR else 1
+            return Layout(width * dtype.itemsize, dtype=dtype)
+        if opcode == Op.TYPE_MATRIX:
+            line, count = self.layout(words[0]), words[1]
+            if is_row_major and line.dtype is not None:
+                size = line.dtype.itemsize
+                line, count = Layout(count * size, dtype=line.dtype), line.extent // size
+            return array_of(line, count, matrix_stride or line.extent)
+        if opcode in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+            item = self.layout(words[0], matrix_stride, is_row_major)
+            count = self.values.get(words[1], 0) if opcode == Op.TYPE_ARRAY else 0
+            stride = self.reflection.decorations[number, None].get(Decoration.ARRAY_STRIDE)
+            return array_of(item, count, stride or item.extent)
+        members, end = [], 0
         for k, member in enumerate(words if opcode == Op.TYPE_STRUCT else ()):
-            start = self.reflection.decorations[number, k].get(Decoration.OFFSET, end)
-            end = max(end, start + self.extent(member))
-        return end
+            marks = self.reflection.decorations[number, k]
+            matrix = marks.get(Decoration.MATRIX_STRIDE, 0), Decoration.ROW_MAJOR in marks
+            start, part = marks.get(Decoration.OFFSET, end), self.layout(member, *matrix)
+            members.append(Member(self.reflection.names.get((number, k), ""), start, part))
+            end = max(end, start + part.extent)
+        return struct_of(members)
 
 
 def merge(first: Descriptor, second: Descriptor) -> Descriptor:
     """Return the descriptor that two variables with one set and binding share."""
     if first.is_uniform != second.is_uniform:
         raise malformed(f"binding {first.binding} is both a uniform and a storage buffer")
-    same_dtype = (
-        first.dtype is not None and second.dtype is not None and first.dtype == second.dtype
-    )
     return first._replace(
         access=first.access | second.access,
-        dtype=first.dtype if same_dtype else None,
-        least_size=max(first.least_size, second.least_size),
+        dtypes=first.dtypes | second.dtypes,
+        blocks={**first.blocks, **second.blocks},
     )

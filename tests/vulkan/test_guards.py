@@ -11,6 +11,7 @@ from hal import InvalidArgumentError, OutOfRangeError
 from hal.vulkan import spirv
 from hal.vulkan.bounds import bound_entry_point
 from hal.vulkan.reflection import Reflection
+from hal.vulkan.robustness import Target
 from hal.vulkan.source import compile_glsl, run_tool
 
 MAIN = "void main() {}"
@@ -231,7 +232,8 @@ def test_bad_bindings(modest, refused, glsl):
 
 def rewrite(code):
     reflection = Reflection(spirv.parse(code))
-    return [bound_entry_point(reflection, entry) for entry in reflection.entry_points({})]
+    target = Target(frozenset(), is_robust=False)
+    return [bound_entry_point(reflection, entry, target) for entry in reflection.entry_points({})]
 
 
 @pytest.mark.parametrize("options", ["vulkan1.0", "vulkan1.1 -g", "vulkan1.2", "vulkan1.2 -Os"])
