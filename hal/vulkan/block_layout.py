@@ -84,7 +84,7 @@ def fields_of(layout: Layout, offset: int, end: int, name: str = "") -> Iterator
 def scalar_at(dtype: np.dtype[Any], shape: Shape, offset: int) -> tuple[np.dtype[Any], int] | None:
     """Return the scalar that starts at an offset in an array, and the bytes left in its row.
 
-    A scalar that is in no row, as in a flat array or a field of its own, has all the room it needs.
+    The second is -1 for a scalar that is in no row, as in a flat array or a field of its own.
     """
     room = -1
     if len(shape) > 1 and dtype.names is None:
@@ -143,8 +143,10 @@ def find_mismatch(block: Layout, dtype: np.dtype[Any], shape: Shape) -> str | No
     _, offset, last = max(block.members, key=lambda member: member.offset)
     # Packed items would be too few to get here, unless there are more than the shader declares.
     if last.item is not None and size > offset + last.count * last.stride:
-        is_ambiguous = last.is_padded or dtype.fields is not None
-        if is_ambiguous and not follows_items(last, dtype, shape, offset):
+        # Without padding, plain numbers may also come flat, or in rows of several items.
+        row = 0 if len(shape) < 2 or offset else shape[-1] * dtype.itemsize
+        is_packed = not last.is_padded and dtype.fields is None and row % max(last.stride, 1) == 0
+        if not is_packed and not follows_items(last, dtype, shape, offset):
             return f"none of its axes steps by the {last.stride} bytes between the shader's items"
         if last.count == 0 and (size - offset) % max(last.stride, 1):
             return f"its {size} bytes end within one of the shader's items"
