@@ -13,11 +13,19 @@ from harness import Figure, library_of, load_cases
 from plot import draw
 from table import as_markdown, as_text, lines_of
 
+# The rows behind the README's table.
+HEADLINES = (
+    "^(small: Copy, 64 B|large: (Fill, 4-byte|Copy, 256|Allocate, copy)"
+    "|layouts: (The same, indexed|Transposing copy)|ufuncs: 8 ufuncs|kernels: Replay"
+    "|queued: One of 1,000 copies)"
+)
+
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="python bench", description=__doc__)
     add = parser.add_argument
     add("rows", nargs="?", default="", help='a regular expression, searched in "file: title"')
+    add("--headlines", action="store_true", help="run the rows of the README's table instead")
     add("-p", "--peers", help='libraries to run beside hal, such as "numpy,torch"; "" for none')
     add("-s", "--seconds", type=float, default=0.2, help="how long to time each side")
     add(
@@ -26,7 +34,9 @@ def parse_options():
     add("--markdown", action="store_true", help="print the table as Markdown")
     add("--plot", metavar="FILE", help="draw the sweep's bandwidth by size, as .png or .svg")
     add("--list", action="store_true", help="name the rows and their sides, and run nothing")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.rows = HEADLINES if options.headlines else options.rows
+    return options
 
 
 def run_library(library, options):

@@ -48,6 +48,9 @@ class Hal(Peer):
 
     uploader = downloader = copier
 
+    def pinned(self, size):
+        return self.allocate(size, memory_type=hal.MemoryType.HOST_VISIBLE).asarray()
+
     def scatterer(self, dst, src, job):
         with self.device.command_buffer() as cb:
             for dst_offset, src_offset in job.offsets:
@@ -223,6 +226,11 @@ class Cupy(Peer):
     def allocate(self, size):
         return self.api.empty(size, np.uint8)
 
+    def pinned(self, size):
+        import cupyx
+
+        return cupyx.empty_pinned(size, np.uint8)
+
     def waiting(self, work):
         synchronize = self.stream.synchronize
         return lambda: (work(), synchronize())
@@ -249,6 +257,18 @@ class Cupy(Peer):
         to, source = self.api.asarray(block_indices(job))
         dst, src = dst.reshape(-1, job.LENGTH), src.reshape(-1, job.LENGTH)
         return self.waiting(lambda: dst.__setitem__(to, src[source]))
+
+    def kernel_copier(self, dst, src, job):
+        kernel = self.api.RawKernel(
+            """extern "C" __global__
+            void move_blocks(uint4* dst, const uint4* src, const long long* to, const long long* at) {
+                unsigned block = blockIdx.x, width = blockDim.x;
+                dst[to[block] * width + threadIdx.x] = src[at[block] * width + threadIdx.x];
+            }""",
+            "move_blocks",
+        )
+        to, at = self.api.asarray(block_indices(job))
+        return self.waiting(partial(kernel, (job.COUNT,), (job.LENGTH // 16,), (dst, src, to, at)))
 
     def chain(self, y, x, items, steps):
         kernel = self.api.RawKernel(

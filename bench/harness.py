@@ -18,6 +18,7 @@ A side that measures something itself yields a `Figure`.
 
 import importlib
 import re
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,7 +57,8 @@ class Row:
 
     title: formatted with the case's values.
     target: the ratio to reach: the fastest peer's figure over hal's.
-    against: the peers or sides that the ratio is taken against; all of them by default.
+    against: the peers or sides that the target is set against; all of them by default. The
+        table's ratio is always that of the fastest peer.
     limit: for a row without peers, the largest acceptable figure.
     nbytes: the bytes that one call moves, or a function of the case; adds GB/s to the table.
     per: how many operations one call makes; the table gives the time of one.
@@ -88,7 +90,7 @@ class Row:
 
     def __post_init__(self) -> None:
         self.cases = tuple(self.cases)
-        _declared.append(self)
+        _declared.append((_importing_topic(), self))
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,21 @@ class Case:
         return nbytes(**self.arguments) if callable(nbytes) else nbytes
 
 
-_declared: list[Row] = []
+_declared: list[tuple[str, Row]] = []
+
+
+def _importing_topic() -> str:
+    """Return the name of the innermost file of rows/ that is being imported."""
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals["__name__"].removeprefix("rows.")
+
+
+def declared_row(title: str) -> Row:
+    """Return a row of a file that has been imported, to add sides to it."""
+    (row,) = (row for _, row in _declared if row.title == title)
+    return row
 
 
 def library_of(side: str) -> str:
@@ -123,7 +139,7 @@ def library_of(side: str) -> str:
 def load_cases(pattern: str = "") -> Iterator[Case]:
     """Import rows/*.py and yield the cases whose "file: title" matches `pattern`."""
     for path in sorted(Path(__file__).with_name("rows").glob("*.py")):
-        _declared.clear()
         importlib.import_module(f"rows.{path.stem}")
-        cases = [Case(path.stem, row, arguments) for row in _declared for arguments in row.cases]
+    for topic, row in sorted(_declared, key=lambda pair: pair[0]):
+        cases = [Case(topic, row, arguments) for arguments in row.cases]
         yield from (case for case in cases if re.search(pattern, case.name, re.IGNORECASE))

@@ -1,6 +1,6 @@
 """Start the peers, and show them NumPy's memory without a copy."""
 
-from functools import cache
+from functools import cache, partial
 
 from harness import Unavailable
 
@@ -50,6 +50,61 @@ class Pocl:
 
     def wrap(self, array):
         return self.api.Buffer(self.context, self.api.mem_flags.USE_HOST_PTR, hostbuf=array)
+
+
+@cache
+def start_jax():
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # every side waits for its work
+    return jax
+
+
+class JaxCall:
+    """`outputs = function(*outputs, *inputs)`, compiled. The outputs' memory is donated and reused.
+
+    JAX reads the inputs where they are, but writes only memory of its own: `load` and `store` copy
+    the outputs from and to NumPy's, outside the timing.
+    """
+
+    def __init__(self, function, outputs, inputs):
+        self.jax, self.outputs = start_jax(), outputs
+        self.inputs = [self.jax.device_put(each) for each in inputs]
+        donated = range(len(outputs))
+        self.compiled = self.jax.jit(function, donate_argnums=donated, keep_unused=True)
+        self.load()
+
+    def __call__(self):
+        self.results = self.compiled(*self.results, *self.inputs)
+        self.results[0].block_until_ready()
+
+    def load(self):
+        self.results = [self.jax.numpy.array(each, copy=True) for each in self.outputs]
+        self.addresses = {each.unsafe_buffer_pointer() for each in self.results}
+
+    def store(self):
+        assert {each.unsafe_buffer_pointer() for each in self.results} == self.addresses
+        for output, result in zip(self.outputs, self.results, strict=True):
+            output[...] = result
+
+
+def run_once(run):
+    """Call what a side timed, from and into its NumPy arrays."""
+    if isinstance(run, JaxCall):
+        run.load()
+    run()
+    if isinstance(run, JaxCall):
+        run.store()
+
+
+def torch_compiled(function, *arrays):
+    """Return a call of `function`, compiled as one graph, on tensors that share the arrays."""
+    import torch
+
+    torch.compiler.reset()  # or the cases of a row would share one limit on recompiling
+    compiled = torch.compile(function, fullgraph=True, dynamic=False)
+    return partial(compiled, *map(torch.from_numpy, arrays))
 
 
 @cache

@@ -26,23 +26,24 @@ def show_outcome(case, outcome):
 
 
 def judge(row, own, peers):
-    """Return the Ratio and Target cells."""
+    """Return the Ratio cell, which is against the fastest peer, and the Target cell."""
     if not isinstance(own, Figure):
         return "", ""
     if row.limit is not None:
         verdict = "" if own.value <= row.limit else " MISSED"
         return "", f"at most {show(Figure(row.limit, own.unit))}{verdict}"
-    rivals = [
-        outcome.value
+    ratios = {
+        side: outcome.value / own.value
         for side, outcome in peers
-        if isinstance(outcome, Figure)
-        and (not row.against or {side, library_of(side)} & set(row.against))
-    ]
-    ratio = min(rivals) / own.value if rivals and own.value else None
+        if isinstance(outcome, Figure) and own.value
+    }
+    named = [r for side, r in ratios.items() if {side, library_of(side)} & set(row.against)]
+    judged = min(named if row.against else ratios.values(), default=None)
     target = "" if row.target is None else f"{row.target:g}x {', '.join(row.against)}".strip()
-    if ratio is None:
-        return "", target
-    return f"{ratio:.2f}x", target + (" MISSED" if target and round(ratio, 2) < row.target else "")
+    if target and judged is not None:
+        target += f": {judged:.2f}x" * bool(row.against)
+        target += " MISSED" * (round(judged, 2) < row.target)
+    return f"{min(ratios.values()):.2f}x" if ratios else "", target
 
 
 def lines_of(case, outcomes):

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from harness import KiB, MiB, Row
 from operands import blank
-from peers import start_warp, warp_array
+from peers import JaxCall, run_once, start_jax, start_warp, torch_compiled, warp_array
 
 import hal
 
 A = np.float32(0.5)
+FUSED = 8  # steps that a compiled peer makes in one pass over the arrays
 UNFUSED = ("numba serial", "numba prange", "numexpr", "numpy", "torch")
 
 tiny = Row(
@@ -52,7 +53,7 @@ def saxpy_side(name, *rows):
             run = prepare(y, x, steps)
             yield run
             y[...] = 1
-            run()
+            run_once(run)
             assert np.array_equal(y, 1 + steps * A * x)
 
         for row in rows:
@@ -131,21 +132,37 @@ def _(y, x, steps):
 def _(y, x, steps):
     import numba
 
-    @numba.njit
+    @numba.njit(parallel=len(y) >= MiB)
     def passes(y, x, a):
-        for _ in range(steps):
-            for i in range(len(y)):
-                y[i] += a * x[i]
+        for _ in range(steps // FUSED):
+            for i in numba.prange(len(y)):
+                value = y[i]
+                for _ in range(FUSED):
+                    value += a * x[i]
+                y[i] = value
 
-    @numba.njit(parallel=True)
-    def one_pass(y, x, a):
-        for i in numba.prange(len(y)):
-            value = y[i]
-            for _ in range(steps):
-                value += a * x[i]
-            y[i] = value
+    return partial(passes, y, x, A)
 
-    return partial(passes if len(y) < MiB else one_pass, y, x, A)
+
+@saxpy_side("jax", tiny, single, chain)
+def _(y, x, steps):
+    def passes(y, x, a):
+        return [start_jax().lax.fori_loop(0, steps, lambda _, y: y + a * x, y, unroll=FUSED)]
+
+    return JaxCall(passes, [y], [x, A])
+
+
+@saxpy_side("torch.compile", tiny, chain)
+def _(y, x, steps):
+    unrolled, a = min(steps, 250), float(A)  # it has no loop, and compiles a longer graph slowly
+
+    def passes(y, x):
+        value = y
+        for _ in range(unrolled):
+            value = value + a * x
+        y.copy_(value)
+
+    return repeated(torch_compiled(passes, y, x), steps // unrolled)
 
 
 @saxpy_side("numpy", chain)
@@ -205,7 +222,7 @@ def heat_side(name):
             run = prepare(plate, spare, steps)
             yield run
             plate[...] = start
-            run()
+            run_once(run)
             assert np.allclose(plate, EXAMPLE["numpy_steps"](start, steps), rtol=1e-4)
 
     return add
@@ -259,6 +276,34 @@ def array_heat(library, convert, plate, spare, steps):
             library.add(around, old[1:-1, 1:-1], alpha=1 - 4 * RATE, out=new[1:-1, 1:-1])
 
     return swapping(step, convert(plate), convert(spare), steps)
+
+
+def next_interior(old):
+    around = old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:]
+    return old[1:-1, 1:-1] + float(RATE) * (around - 4 * old[1:-1, 1:-1])
+
+
+@heat_side("jax")
+def _(plate, spare, steps):
+    def two_steps(_, plates):
+        plate, spare = plates
+        spare = spare.at[1:-1, 1:-1].set(next_interior(plate))
+        return [plate.at[1:-1, 1:-1].set(next_interior(spare)), spare]
+
+    def run(*plates):
+        return start_jax().lax.fori_loop(0, steps // 2, two_steps, list(plates))
+
+    return JaxCall(run, [plate, spare], [])
+
+
+@heat_side("torch.compile")
+def _(plate, spare, steps):
+    def step(interior, old):
+        interior.copy_(next_interior(old))
+
+    there = torch_compiled(step, spare[1:-1, 1:-1], plate)
+    back = torch_compiled(step, plate[1:-1, 1:-1], spare)
+    return repeated(lambda: (there(), back()), steps // 2)
 
 
 heat_side("numpy")(partial(array_heat, np, np.asarray))

@@ -1,9 +1,11 @@
 """Fills and copies that the memory system limits, and the sweep over sizes and offsets."""
 
+from functools import cache
+
 import numpy as np
-from harness import GiB, KiB, MiB, Row, Size
+from harness import GiB, KiB, MiB, Row, Size, declared_row
 from operands import blank, noise
-from peers import Iree, Pocl, start_warp, warp_array
+from peers import Iree, JaxCall, Pocl, start_jax, start_warp, warp_array
 
 import hal
 
@@ -56,6 +58,23 @@ def copy_operands(size, offset):
     return blank(size, offset), noise(size, 2 * offset)
 
 
+@cache
+def numba_loops():
+    import numba
+
+    @numba.njit(parallel=True)
+    def fill(x, value):
+        for i in numba.prange(len(x)):
+            x[i] = value
+
+    @numba.njit(parallel=True)
+    def copy(dst, src):
+        for i in numba.prange(len(dst)):
+            dst[i] = src[i]
+
+    return fill, copy
+
+
 @fill_side("hal")
 def _(size, offset):
     x, value = fill_operands(size, offset)
@@ -77,6 +96,24 @@ def _(size, offset):
     x, value = fill_operands(size, offset)
     tensor = torch.from_numpy(x)
     yield "tensor.fill_(value)"
+    assert (x == value).all()
+
+
+@fill_side("numba prange")
+def _(size, offset):
+    x, value = fill_operands(size, offset)
+    fill, _ = numba_loops()
+    yield "fill(x, value)"
+    assert (x == value).all()
+
+
+# JAX chooses where its arrays lie, so it is not in the sweeps over offsets.
+@declared_row("Fill, 4-byte pattern, {size}").side("jax")
+def _(size, offset):
+    x, value = fill_operands(size, offset)
+    run = JaxCall(lambda x, value: [x.at[...].set(value)], [x], [np.int32(value)])
+    yield run
+    run.store()
     assert (x == value).all()
 
 
@@ -131,6 +168,23 @@ def _(size, offset):
     assert np.array_equal(dst, src) and dst.all()
 
 
+@copy_side("numba prange")
+def _(size, offset):
+    dst, src = copy_operands(size, offset)
+    _, copy = numba_loops()
+    yield "copy(dst, src)"
+    assert np.array_equal(dst, src) and dst.all()
+
+
+@declared_row("Copy, {size}").side("jax")
+def _(size, offset):
+    dst, src = copy_operands(size, offset)
+    run = JaxCall(lambda dst, src: [src.copy()], [dst], [src])
+    yield run
+    run.store()
+    assert np.array_equal(dst, src) and dst.all()
+
+
 @copy_side("iree local-task")
 def _(size, offset):
     iree = Iree("local-task")
@@ -178,6 +232,28 @@ def _():
     assert tensor.nbytes == LARGE and (tensor == PATTERN).all()
 
 
+# NumPy asks for huge pages, which numba's own allocator does not.
+@allocate_fill.side("numba prange")
+def _():
+    fill, _ = numba_loops()
+
+    def full():
+        array = np.empty(LARGE // 4, np.int32)
+        fill(array, PATTERN)
+        return array
+
+    array = yield full
+    assert array.nbytes == LARGE and (array == PATTERN).all()
+
+
+@allocate_fill.side("jax")
+def _():
+    jax = start_jax()
+    full = jax.jit(lambda value: jax.numpy.full(LARGE // 4, value, np.int32))
+    array = yield "full(PATTERN).block_until_ready()"
+    assert array.nbytes == LARGE and (array == PATTERN).all()
+
+
 @allocate_copy.side("hal")
 def _():
     src = noise(LARGE)
@@ -190,6 +266,28 @@ def _():
     src = noise(LARGE)
     array = yield "src.copy()"
     assert np.array_equal(array, src)
+
+
+@allocate_copy.side("numba prange")
+def _():
+    src, (_, copy) = noise(LARGE), numba_loops()
+
+    def clone():
+        array = np.empty_like(src)
+        copy(array, src)
+        return array
+
+    array = yield clone
+    assert np.array_equal(array, src)
+
+
+@allocate_copy.side("jax")
+def _():
+    jax = start_jax()
+    src, clone = jax.device_put(noise(LARGE)), jax.jit(jax.numpy.copy)
+    array = yield "clone(src).block_until_ready()"
+    assert np.array_equal(array, src)
+    assert array.unsafe_buffer_pointer() != src.unsafe_buffer_pointer()
 
 
 @allocate_copy.side("torch")

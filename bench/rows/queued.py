@@ -1,10 +1,12 @@
 """What it costs to hand work to a queue and to wait for it."""
 
 import asyncio
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
+from queue import SimpleQueue
 
 import numpy as np
 from harness import Figure, MiB, Row
@@ -13,8 +15,10 @@ from peers import Iree, Pocl
 
 import hal
 
-one = Row("Queue one 64 B copy and wait", target=2)
-many = Row("Queue 1,000 copies of 256 B, then synchronize", target=8)
+# An idle queue of hal's does brief work inside the call, so these two count peers with no queue.
+one = Row("One 64 B copy that an idle queue runs inside the call", 2, against=("iree", "pocl"))
+many = Row("1,000 copies of 256 B that an idle queue runs inside the call", 8, against=("pocl",))
+# Here every side holds all the copies back, and is timed until it has made them.
 held = Row("One of 1,000 copies of 256 B that wait behind an event", per=Scatter.COUNT)
 pending = Row(
     "Submit one of {count:,} pending copies", cases=[{"count": 10**power} for power in (3, 4, 5)]
@@ -31,6 +35,54 @@ def _():
     dst, src = map(hal.device().allocator.wrap, (blank(64), noise(64)))
     yield "queue.copy(dst, src).wait()"
     assert dst.read() == noise(64).tobytes()
+
+
+# Slices of these are the plain ways to copy.
+SLICEABLE = {"numpy": np.asarray, "python memoryview": memoryview}
+
+
+def plain_one(convert):
+    dst, src = convert(blank(64)), convert(noise(64))
+    yield "dst[:] = src" if convert is memoryview else "dst[...] = src"
+    assert np.array_equal(dst, noise(64))
+
+
+def plain_many(convert):
+    job = Scatter()
+    dst, src = convert(job.dst), convert(job.src)
+    yield "for d, s in job.offsets: dst[d : d + 256] = src[s : s + 256]"
+    assert job.is_done()
+
+
+def plain_held(convert):
+    job, jobs, done = Scatter(), SimpleQueue(), SimpleQueue()
+    dst, src = convert(job.dst), convert(job.src)
+
+    def serve():
+        for gate in iter(jobs.get, None):
+            gate.get()
+            for d, s in iter(jobs.get, None):
+                dst[d : d + 256] = src[s : s + 256]
+            done.put(None)
+
+    def submit_and_release():
+        jobs.put(gate := SimpleQueue())
+        for d, s in job.offsets:
+            jobs.put((d, s))
+        jobs.put(None)
+        gate.put(None)
+        done.get()
+
+    threading.Thread(target=serve, daemon=True).start()
+    yield submit_and_release
+    jobs.put(None)
+    assert job.is_done()
+
+
+for name, convert in SLICEABLE.items():
+    one.side(name)(partial(plain_one, convert))
+    many.side(f"{name} loop")(partial(plain_many, convert))
+    held.side(f"{name} on a thread, by `SimpleQueue`")(partial(plain_held, convert))
 
 
 def iree_one(driver):
@@ -122,6 +174,23 @@ def _():
             copy(queue, src, dst, 256, s, d)
         gate.set_status(pocl.api.command_execution_status.COMPLETE)
         queue.finish()
+
+    yield submit_and_release
+    assert job.is_done()
+
+
+@held.side("iree local-task")
+def _():
+    iree, job = Iree("local-task"), Scatter()
+    device = iree.device
+    pairs = [(iree.wrap(dst), iree.wrap(src)) for dst, src in job.views(job.dst, job.src)]
+
+    def submit_and_release():
+        order = device.create_semaphore(0)
+        for step, (dst, src) in enumerate(pairs, 1):
+            device.queue_copy(src, dst, [(order, step)], [(order, step + 1)])
+        order.signal(1)
+        order.wait(len(pairs) + 1)
 
     yield submit_and_release
     assert job.is_done()

@@ -63,6 +63,13 @@ def _():
     assert np.array_equal(dst, noise(64))
 
 
+@copy.side("python memoryview")
+def _():
+    dst, src = map(memoryview, (blank(64), noise(64)))
+    yield "dst[:] = src"
+    assert dst == noise(64).tobytes()
+
+
 @copy.side("torch")
 def _():
     import torch

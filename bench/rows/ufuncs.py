@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from harness import Figure, KiB, MiB, Row
 from operands import blank, give_back_free_memory
+from peers import JaxCall, start_jax, torch_compiled
 
 import hal
 
@@ -59,8 +60,8 @@ def call_now(ufunc, *inputs, out=None):
     return ufunc(*inputs, out=out)
 
 
-def with_warm_outputs(formula, operands, library, convert):
-    """Return `formula` as calls with `out=`, over as few arrays as will do, in place if it can."""
+def trace(formula, operands):
+    """Return the (ufunc, inputs, out) of each call. A plain object stands for a temporary."""
     calls = []
 
     def note(ufunc, *inputs, out=None):
@@ -68,6 +69,30 @@ def with_warm_outputs(formula, operands, library, convert):
         return calls[-1][2]
 
     formula(note, *operands)
+    return calls
+
+
+def as_expression(formula, operands, library):
+    """Return `formula` for a compiler to trace: a function that gives the operands' new values."""
+    places = {id(each): index for index, each in enumerate(operands)}
+    steps = []
+    for ufunc, inputs, out in trace(formula, operands):
+        sources = [each if isinstance(each, float) else places[id(each)] for each in inputs]
+        target = places.setdefault(id(out), len(places))
+        steps.append((getattr(library, ufunc.__name__), sources, target))
+
+    def evaluate(*arrays):
+        values = dict(enumerate(arrays))
+        for function, sources, target in steps:
+            values[target] = function(*[s if isinstance(s, float) else values[s] for s in sources])
+        return [values[index] for index in range(len(arrays))]
+
+    return evaluate
+
+
+def with_warm_outputs(formula, operands, library, convert):
+    """Return `formula` as calls with `out=`, over as few arrays as will do, in place if it can."""
+    calls = trace(formula, operands)
     last_use = {id(each): index for index, call in enumerate(calls) for each in call[1]}
     arrays = {id(each): convert(each) for each in operands}
     unused, steps = [], []
@@ -88,7 +113,7 @@ def with_warm_outputs(formula, operands, library, convert):
     return run
 
 
-def add_sides(row, formula, make_operands, fused, numexpr_lines):
+def add_sides(row, formula, input_count, make_operands, fused, numexpr_lines):
     """Add the sides of a formula that is written for `apply`, and whose outputs come last."""
 
     def side(name):
@@ -96,7 +121,10 @@ def add_sides(row, formula, make_operands, fused, numexpr_lines):
             @row.side(name)
             def _(count):
                 inputs, outputs = make_operands(count)
-                yield prepare(*inputs, *outputs)
+                run = prepare(*inputs, *outputs)
+                yield run
+                if isinstance(run, JaxCall):
+                    run.store()
                 sample = slice(None, None, 1 + count // 10_007)
                 expected = [np.empty_like(each[sample]) for each in outputs]
                 formula(call_now, *(each[sample] for each in inputs), *expected)
@@ -117,6 +145,28 @@ def add_sides(row, formula, make_operands, fused, numexpr_lines):
         import torch
 
         return with_warm_outputs(formula, operands, torch, torch.from_numpy)
+
+    @side("torch.compile")
+    def _(*operands):
+        import torch
+
+        evaluate = as_expression(formula, operands, torch)
+
+        def assign(*tensors):
+            for out, value in zip(tensors[input_count:], evaluate(*tensors)[input_count:]):
+                out.copy_(value)
+
+        return torch_compiled(assign, *operands)
+
+    @side("jax")
+    def _(*operands):
+        evaluate = as_expression(formula, operands, start_jax().numpy)
+        inputs, outputs = operands[:input_count], operands[input_count:]
+
+        def assign(*arrays):  # the outputs come first
+            return evaluate(*arrays[len(outputs) :], *arrays[: len(outputs)])[input_count:]
+
+        return JaxCall(assign, outputs, inputs)
 
     side("numexpr")(numexpr_lines)
     side("numba fused by hand")(lambda *operands: partial(fused(), *operands))
@@ -167,6 +217,7 @@ def fused_eight():
 add_sides(
     Row("8 ufuncs over 128 MiB operands", target=2, against=UNFUSED, cases=[{"count": 32 * MiB}]),
     eight_ufuncs,
+    2,
     lambda count: ([floats(count), floats(count, -3)], [floats(count)]),
     fused_eight,
     lambda x, y, out: numexpr_calls(
@@ -237,10 +288,10 @@ def numexpr_prices(*operands):
 add_sides(
     Row(
         "Black-Scholes, {count:,} options",
-        against=UNFUSED,
         cases=[{"count": count} for count in (1000, 100_000, 10_000_000)],
     ),
     EXAMPLE["price"],
+    3,
     options_and_prices,
     fused_prices,
     numexpr_prices,

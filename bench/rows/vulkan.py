@@ -22,12 +22,10 @@ within = Row("Device to device, 256 MiB", target=2.5, against=("iree",), nbytes=
 upload = Row("Upload from an ndarray, 256 MiB", target=2, against=("cupy",), nbytes=LARGE)
 download = Row("Download into an ndarray, 256 MiB", target=2, against=("cupy",), nbytes=LARGE)
 chain = Row("Replay 100 dependent dispatches", target=2, against=("wgpu",))
-uploads = Row(
-    "Upload from an ndarray, {size}", against=("wgpu", "iree"), nbytes=moved, cases=SMALLER
-)
-downloads = Row(
-    "Download into an ndarray, {size}", against=("wgpu", "iree"), nbytes=moved, cases=SMALLER
-)
+uploads = Row("Upload from an ndarray, {size}", nbytes=moved, cases=SMALLER)
+downloads = Row("Download into an ndarray, {size}", nbytes=moved, cases=SMALLER)
+pinned_upload = Row("Upload from pinned memory, 256 MiB", nbytes=LARGE)
+pinned_download = Row("Download into pinned memory, 256 MiB", nbytes=LARGE)
 
 
 def add_transfers(name, library):
@@ -52,6 +50,24 @@ def add_transfers(name, library):
     within.side(name)(lambda: copy(LARGE))
     for row, steps in (upload, send), (uploads, send), (download, receive), (downloads, receive):
         row.side(name)(steps)
+
+
+def add_pinned(name, library):
+    @pinned_upload.side(name)
+    def _():
+        gpu = library()
+        dst, array = gpu.buffer(blank(LARGE)), gpu.pinned(LARGE)
+        array[...] = noise(LARGE)
+        yield gpu.uploader(dst, array)
+        assert np.array_equal(gpu.read(dst), noise(LARGE))
+
+    @pinned_download.side(name)
+    def _():
+        gpu = library()
+        array = gpu.pinned(LARGE)
+        array[...] = 0
+        yield gpu.downloader(array, gpu.buffer(noise(LARGE)))
+        assert np.array_equal(array, noise(LARGE))
 
 
 def add_scatter(name, library, spell):
@@ -89,6 +105,9 @@ for name, library in ("hal", Hal), ("wgpu", Wgpu), ("iree", IreeVulkan), ("cupy"
 add_transfers("iree recorded", IreeRecorded)
 add_scatter("hal copy_blocks", Hal, Hal.block_copier)
 add_scatter("cupy indexed", Cupy, Cupy.block_copier)
+add_scatter("cupy kernel by hand", Cupy, Cupy.kernel_copier)
+add_pinned("hal", Hal)
+add_pinned("cupy", Cupy)
 
 
 @one.side("hal replayed")
