@@ -103,7 +103,9 @@ def torch_compiled(function, *arrays):
     import torch
 
     torch.compiler.reset()  # or the cases of a row would share one limit on recompiling
-    compiled = torch.compile(function, fullgraph=True, dynamic=False)
+    # It would otherwise share even 1,024 items among threads.
+    options = {"cpp.threads": 1} if arrays[0].size < 1 << 15 else None
+    compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
     return partial(compiled, *map(torch.from_numpy, arrays))
 
 

@@ -12,7 +12,7 @@ from peers import JaxCall, run_once, start_jax, start_warp, torch_compiled, warp
 import hal
 
 A = np.float32(0.5)
-FUSED = 8  # steps that a compiled peer makes in one pass over the arrays
+FUSED = 8  # steps that the function fused by hand makes in one pass over the arrays
 UNFUSED = ("numba serial", "numba prange", "numexpr", "numpy", "torch")
 
 tiny = Row(
@@ -147,14 +147,14 @@ def _(y, x, steps):
 @saxpy_side("jax", tiny, single, chain)
 def _(y, x, steps):
     def passes(y, x, a):
-        return [start_jax().lax.fori_loop(0, steps, lambda _, y: y + a * x, y, unroll=FUSED)]
+        return [start_jax().lax.fori_loop(0, steps, lambda _, y: y + a * x, y, unroll=25)]
 
     return JaxCall(passes, [y], [x, A])
 
 
 @saxpy_side("torch.compile", tiny, chain)
 def _(y, x, steps):
-    unrolled, a = min(steps, 250), float(A)  # it has no loop, and compiles a longer graph slowly
+    unrolled, a = min(steps, 50), float(A)  # it has no loop, and a much longer graph runs slower
 
     def passes(y, x):
         value = y

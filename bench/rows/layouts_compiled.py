@@ -2,10 +2,10 @@
 
 import numpy as np
 from harness import declared_row
-from peers import JaxCall, torch_compiled
+from peers import JaxCall, start_jax, torch_compiled
 from rows.layouts import gathering, permuting, swapping
 
-TILE = 32
+TILE = 128
 
 
 def add_sides(title, make, sides):
@@ -43,10 +43,13 @@ def jax_blocks(dst, src, to, at):
     def gather(dst, src, at):
         return [src.at[at].get(mode="promise_in_bounds")]
 
-    def move(dst, src, to, at):
-        (blocks,) = gather(dst, src, at)
-        return [dst.at[to].set(blocks, mode="promise_in_bounds", unique_indices=True)]
+    def move(dst, src, to, at):  # `dst.at[to].set(src[at])` would go through a whole temporary
+        def move_one(k, dst):
+            return lax.dynamic_update_index_in_dim(dst, src[at[k]], to[k], 0)
 
+        return [lax.fori_loop(0, len(at), move_one, dst)]
+
+    lax = start_jax().lax
     # By default JAX has no 64-bit integers.
     indices = [each.astype(np.int32) for each in (to, at) if each is not None]
     function = gather if to is None else move
@@ -65,11 +68,16 @@ def numba_transpose(dst, src, *_):
     @numba.njit(parallel=True)
     def transpose(dst, src):
         for band in numba.prange(dst.shape[0] // TILE):
-            for tile in range(dst.shape[1] // TILE):
-                top, left = numba.uint64(band * TILE), numba.uint64(tile * TILE)
-                for i in range(numba.uint64(TILE)):  # unsigned, so that none can wrap around
-                    for j in range(numba.uint64(TILE)):
-                        dst[top + i, left + j] = src[left + j, top + i]
+            tile = np.empty((TILE, TILE), dst.dtype)  # so that both arrays are walked by rows
+            for left in range(0, dst.shape[1], TILE):
+                for j in range(TILE):
+                    row = src[left + j, band * TILE :]
+                    for i in range(TILE):
+                        tile[j, i] = row[i]
+                for i in range(TILE):
+                    row = dst[band * TILE + i, left:]
+                    for j in range(TILE):
+                        row[j] = tile[j, i]
 
     return lambda: transpose(dst, src.T)
 

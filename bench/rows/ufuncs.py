@@ -169,7 +169,8 @@ def add_sides(row, formula, input_count, make_operands, fused, numexpr_lines):
         return JaxCall(assign, outputs, inputs)
 
     side("numexpr")(numexpr_lines)
-    side("numba fused by hand")(lambda *operands: partial(fused(), *operands))
+    side("numba fused by hand")(lambda *operands: partial(fused(True), *operands))
+    side("numba fused by hand, serial")(lambda *operands: partial(fused(False), *operands))
 
 
 def numexpr_calls(lines, arrays):
@@ -201,10 +202,10 @@ def eight_ufuncs(apply, x, y, out):
 
 
 @cache
-def fused_eight():
+def fused_eight(parallel):
     import numba
 
-    @numba.njit(parallel=True)
+    @numba.njit(parallel=parallel)
     def function(x, y, out):
         for i in numba.prange(len(x)):
             out[i] = (
@@ -239,7 +240,7 @@ def options_and_prices(count):
 
 
 @cache
-def fused_prices():
+def fused_prices(parallel):
     import numba
 
     rate, volatility, drift, scale, half, one = np.float32([RATE, VOLATILITY, DRIFT, SCALE, 0.5, 1])
@@ -251,7 +252,7 @@ def fused_prices():
         series = ((((a * k + b) * k + c) * k + d) * k + e) * k
         return math.copysign(half - math.exp(-half * x * x) * series, x) + half
 
-    @numba.njit(error_model="numpy", parallel=True)
+    @numba.njit(error_model="numpy", parallel=parallel)
     def function(spot, strike, years, call, put):
         for i in numba.prange(len(spot)):
             spread = math.sqrt(years[i]) * volatility
