@@ -10,7 +10,7 @@ from hal.core.dispatch cimport (
     sizes_of,
 )
 from hal.core.executable cimport MOST_BINDINGS, MOST_CONSTANT_BYTES, Kernel
-from hal.core.run cimport BAD_INDEX, FAILED, Pass, Run, fail_command
+from hal.core.run cimport BAD_INDEX, Pass, Run, fail_command
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.runtime.nest cimport open_nest, push_axes
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
@@ -57,35 +57,21 @@ cdef int64_t most_items(const Gpu* gpu, const Dispatch* dispatch, int axis) noex
     return min(groups * width, <int64_t>UINT32_MAX - dispatch.grid.offset[axis])
 
 
-cdef bint describe_misplacement(Heap* heap, const Operation* operation, const uint64_t* slots,
-                                char* message) noexcept nogil:
-    """Whether a binding is misaligned, or is an output that overlaps another."""
+cdef int require_aligned(Heap* heap, const Operation* operation, int binding,
+                         const uint64_t* slots) except -1:
+    """Only a binding that is used in place needs to be."""
     cdef const Dispatch* dispatch = dispatch_of(operation)
-    cdef const Region* regions = regions_of(operation)
-    cdef int64_t alignment
-    cdef Place place
-    cdef int one, other
-    for one in range(dispatch.binding_count):
-        if (needs_of(dispatch)[one].gather or sizes_of(dispatch)[one] == 0
-                or slots == NULL and regions[one].address & IN_SLOT):
-            continue
-        place = place_of(heap, operation, one, slots)
-        alignment = pipeline_of(dispatch).descriptors[one].alignment
-        if place.chunk != NULL and offset_of(place) % alignment:
-            snprintf(message, MESSAGE_SIZE, "binding %d of %.60s starts %d bytes past a multiple "
-                     "of %d, the alignment that this device needs", one, operation.name,
-                     <int>(offset_of(place) % alignment), <int>alignment)
-            return True
-        for other in range(one):
-            if (regions[one].access & regions[other].access & WRITE
-                    and not needs_of(dispatch)[other].gather
-                    and (slots != NULL or not regions[other].address & IN_SLOT)
-                    and ranges_meet(regions + one, place.address, regions + other,
-                                    resolve_region(operation, other, slots))):
-                snprintf(message, MESSAGE_SIZE, "bindings %d and %d are both outputs, and overlap",
-                         other, one)
-                return True
-    return False
+    if (needs_of(dispatch)[binding].gather or sizes_of(dispatch)[binding] == 0
+            or slots == NULL and regions_of(operation)[binding].address & IN_SLOT):
+        return 0
+    cdef Place place = place_of(heap, operation, binding, slots)
+    cdef int64_t alignment = pipeline_of(dispatch).descriptors[binding].alignment
+    if place.chunk != NULL and offset_of(place) % alignment:
+        raise InvalidArgumentError(
+            f"binding {binding} of {<object>dispatch.kernel!r} starts "
+            f"{offset_of(place) % alignment} bytes past a multiple of {alignment}, "
+            "the alignment that this device needs")
+    return 0
 
 
 cdef int require_valid_dispatch(Heap* heap, const Command* command,
@@ -94,7 +80,6 @@ cdef int require_valid_dispatch(Heap* heap, const Command* command,
     cdef const Dispatch* dispatch = dispatch_of(operation)
     cdef Kernel kernel = <Kernel>dispatch.kernel
     cdef const Descriptor* descriptor
-    cdef char[MESSAGE_SIZE] message
     cdef int64_t size
     cdef int axis, binding
     for axis in range(3):
@@ -119,8 +104,7 @@ cdef int require_valid_dispatch(Heap* heap, const Command* command,
         if size < descriptor.least_size:
             raise InvalidArgumentError(f"binding {binding} of {kernel!r} has {size} bytes, "
                                        f"but the shader declares {descriptor.least_size}")
-    if describe_misplacement(heap, operation, slots, message):
-        raise InvalidArgumentError((<char*>message).decode(errors="replace"))
+        require_aligned(heap, operation, binding, slots)
     return 0
 
 
@@ -301,13 +285,6 @@ cdef VkResult perform_dispatch(Stream* stream, const Pass* current,
     cdef const Operation* operation = <Operation*>command.detail
     cdef const Dispatch* dispatch = dispatch_of(operation)
     cdef Heap* heap = stream.toolkit.heap
-    cdef char[MESSAGE_SIZE] message
-    # Slots bound to plain host memory differ between runs of one recording.
-    if current.slot_count and stream.run != NULL and describe_misplacement(
-            heap, operation, current.slots, message):
-        fail_command(stream.run, current, command, FAILED, message)
-        return VK_SUCCESS
-
     cdef uint32_t[3] size
     cdef Place grid = Place(NULL, 0)
     cdef VkResult result = VK_SUCCESS

@@ -224,8 +224,14 @@ def test_bad_bindings(modest, refused, glsl):
     refused(InvalidArgumentError, "multiple of 256", cb.run, {"a": second, "b": odd})
     refused(InvalidArgumentError, "overlap", cb.run, {"a": first, "b": first})
     cb.run({"a": array, "b": array.copy()})
-    with pytest.raises(hal.HalError, match="overlap"):
-        cb.run({"a": array, "b": array})
+    refused(InvalidArgumentError, "overlap", cb.run, {"a": array, "b": array})
+    refused(
+        InvalidArgumentError,
+        "overlap",
+        device.queue().submit,
+        cb,
+        bindings={"a": array, "b": array},
+    )
     cb.run({"a": first, "b": second})
     assert (first.read()[0], second.read()[0]) == (1, 2)
 
