@@ -261,7 +261,7 @@ class Cupy(Peer):
     def kernel_copier(self, dst, src, job):
         kernel = self.api.RawKernel(
             """extern "C" __global__
-            void move_blocks(uint4* dst, const uint4* src, const long long* to, const long long* at) {
+            void move_blocks(uint4* dst, const uint4* src, const long* to, const long* at) {
                 unsigned block = blockIdx.x, width = blockDim.x;
                 dst[to[block] * width + threadIdx.x] = src[at[block] * width + threadIdx.x];
             }""",

@@ -1,4 +1,4 @@
-"""A GPU through Vulkan, beside wgpu, IREE's Vulkan driver and CuPy. Every side waits for its work."""
+"""A GPU through Vulkan, beside wgpu, IREE's Vulkan driver and CuPy. Every side waits for it."""
 
 import numpy as np
 from gpu_peers import Cupy, Hal, IreeRecorded, IreeVulkan, Wgpu
