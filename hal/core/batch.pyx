@@ -88,7 +88,7 @@ cdef list to_binding_sets(object bindings, list programs):
     names = ((<Program>programs[0]).named_slots if len(programs) == 1 else
              {name for program in programs for name in (<Program>program).named_slots})
     for each in bindings if isinstance(bindings, (list, tuple)) else (bindings,):
-        if not isinstance(each, (dict, Mapping)):
+        if type(each) is not dict and not isinstance(each, Mapping):
             raise TypeError("bindings must be a dict of operands by slot name, or a list of them, "
                             f"not {type(each).__name__}")
         sets.append(dict(each))

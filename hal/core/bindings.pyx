@@ -80,8 +80,11 @@ cdef int check_binding(Slot slot, object value, const Operand* operand, bytes na
 
 cdef bint fits(cnp.ndarray layout, tuple shape) except -1:
     """Whether the shapes are equal, or one is flat and the sizes are."""
-    own = (<object>layout).shape
-    return own == shape or (len(own) == 1 or len(shape) == 1) and layout.size == prod(shape)
+    cdef int axis
+    cdef bint is_equal = layout.ndim == len(shape)
+    for axis in range(layout.ndim if is_equal else 0):
+        is_equal &= layout.shape[axis] == <int64_t>shape[axis]
+    return is_equal or (layout.ndim == 1 or len(shape) == 1) and layout.size == prod(shape)
 
 
 cdef bint bind_slot(Bound bound, Backend device, Slot slot, object value) except -1:
@@ -89,7 +92,7 @@ cdef bint bind_slot(Bound bound, Backend device, Slot slot, object value) except
     cdef Draft draft
     cdef Operand operand
     cdef Region region
-    if isinstance(value, (int, float, complex, np.generic)):
+    if not cnp.PyArray_CheckExact(value) and isinstance(value, (int, float, complex, cnp.generic)):
         value = capture_scalar(slot, value)
     open_draft(&draft)
     try:

@@ -408,10 +408,25 @@ cdef Program rewrite_program(Program source, dict layouts, bint for_host):
     return program
 
 
+cdef bytes key_of(dict layouts):
+    """Return, for each binding, its slot, origin, number of dimensions, shape and strides."""
+    cdef cnp.ndarray layout
+    cdef int64_t slot, count = 0
+    for layout in layouts.values():
+        count += 3 + 2 * layout.ndim
+    cdef bytes key = PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t))
+    cdef int64_t* words = <int64_t*>PyBytes_AS_STRING(key)
+    for slot, layout in layouts.items():
+        words[0], words[1], words[2] = slot, origin_of(slot, layout), layout.ndim
+        memcpy(words + 3, layout.shape, layout.ndim * sizeof(int64_t))
+        memcpy(words + 3 + layout.ndim, layout.strides, layout.ndim * sizeof(int64_t))
+        words += 3 + 2 * layout.ndim
+    return key
+
+
 cdef Program restrided(Program program, dict layouts, bint for_host):
     cdef Program found
-    key = tuple([(slot, origin_of(slot, layout), layout.shape, layout.strides)
-                 for slot, layout in layouts.items()])
+    key = key_of(layouts)
     found = program.restrided.get(key)
     if found is None:
         found = rewrite_program(program, layouts, for_host)

@@ -68,8 +68,9 @@ cdef bint map_view(SlotLayout layout, Region* region, int ndim, const int64_t* s
     for axis in range(layout.ndim):
         lowest[axis] = highest[axis] = offset // layout.packed[axis]
         offset %= layout.packed[axis]
+        if axis == layout.ndim - 1:
+            highest[axis] += region.itemsize - 1
         region.address += lowest[axis] * layout.strides[axis]
-    highest[layout.ndim - 1] += region.itemsize - 1
     for dimension in range(ndim):
         if shape[dimension] > 1 and strides[dimension]:
             axis = axis_of(layout, strides[dimension])
