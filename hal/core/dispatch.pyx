@@ -7,6 +7,7 @@ from libc.string cimport memcmp, memset
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
+from hal.core.checks cimport PyLong_AsLongLongAndOverflow
 from hal.core.command cimport (
     DISPATCH, IN_SLOT, MOST_REGIONS, ON_DEVICE, SLOT_SHIFT, Operation, Region, regions_of,
 )
@@ -20,7 +21,7 @@ from hal.core.operand cimport (
     share_bytes, steps_of,
 )
 from hal.native.kernel cimport Grid
-from hal.native.sync cimport load_acquire, store_relaxed, store_release
+from hal.native.sync cimport store_relaxed
 
 import numpy as np
 
@@ -32,6 +33,7 @@ cdef enum:
     MOST_ARGUMENTS = MOST_BINDINGS + MOST_CONSTANTS
     FOR_READING = FOR_CONSTANT | FOR_DISPATCH
     CONSTANTS_ALIGNMENT = 16
+    PYTHON_NUMBER = 255  # as the form of an argument; an array's is 2 * ndim + contiguous
 
 
 # What a variant is chosen and a command is sized by.
@@ -51,7 +53,8 @@ cdef struct Given:
     int geometry_count
 
 cdef cnp.dtype BYTE = np.dtype(np.uint8), UINT32 = np.dtype(np.uint32)
-cdef cnp.dtype INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
+cdef cnp.dtype INT64 = np.dtype(np.int64), UINT64 = np.dtype(np.uint64)
+cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
 
 
 cdef int draft_dispatch(Draft* draft, object kernel, object grid, tuple arguments, object offset,
@@ -173,12 +176,14 @@ cdef int choose_device(Draft* draft, Kernel kernel) except -1:
 
 cdef cnp.dtype type_of(const Operand* operand, const Parameter* parameter, object value):
     """The dtype that a generic kernel is compiled for."""
+    cdef int overflow
     if parameter.dtype != NULL:
         return <cnp.dtype>parameter.dtype
     if parameter.access or operand.layout != NULL:
         return dtype_of(operand, NULL)
     if type(value) is int:
-        return INT64
+        PyLong_AsLongLongAndOverflow(value, &overflow)
+        return UINT64 if overflow > 0 else INT64
     if type(value) is float:
         return FLOAT64
     if isinstance(value, np.number):
@@ -190,34 +195,54 @@ cdef cnp.dtype type_of(const Operand* operand, const Parameter* parameter, objec
     return array.dtype.newbyteorder("=")
 
 
+cdef inline bint is_python_number(object value) noexcept:
+    return (type(value) is float or type(value) is int or type(value) is bool
+            or type(value) is complex)
+
+
+cdef inline object variant_key(cnp.dtype dtype):
+    """Dtypes that are equal may still differ in their unit of time or their alignment."""
+    if cnp.PyTypeNum_ISNUMBER(dtype.type_num):
+        return dtype
+    return dtype, (<object>dtype).str, dtype.alignment
+
+
+cdef inline bint is_current(Kernel variant) except -1:
+    return variant.watch is None or variant.watch.is_current()
+
+
 cdef Kernel choose_variant(const Given* given, Kernel kernel, tuple arguments):
     cdef unsigned char[MOST_ARGUMENTS + 1] forms
     cdef const Operand* operand
     cdef const Parameter* parameter
     cdef int index, count = kernel.parameter_count
-    cdef PyObject* last = <PyObject*>load_acquire(&kernel.last_variant)
-    cdef bint same = last != NULL
+    cdef Kernel variant = <Kernel>kernel.last_variant[0]
+    cdef bint same = variant is not None
     forms[count] = given.grid_ndim
     for index in range(count):
         operand = given.operands + index
         parameter = kernel.parameters + index
         forms[index] = 2 * ndim_of(operand) + operand.contiguous if parameter.access else 1
-        if same and parameter.dtype == NULL:
-            same = (type_of(operand, parameter, arguments[index])
-                    is <object>(<Kernel>last).parameters[index].dtype)
-    if same and memcmp(<char*>(<Kernel>last).forms, forms, count + 1) == 0:
-        return <Kernel>last
+        if parameter.dtype == NULL:
+            value = arguments[index]
+            if is_python_number(value):
+                forms[index] = PYTHON_NUMBER
+            same = same and (type_of(operand, parameter, value)
+                             is <object>variant.parameters[index].dtype)
+    if same and memcmp(<char*>variant.forms, forms, count + 1) == 0 and is_current(variant):
+        return variant
     cdef bytes packed = forms[:count + 1]
     dtypes = [type_of(given.operands + index, kernel.parameters + index, arguments[index])
               for index in range(count)]
-    key = (packed, *dtypes)
-    cdef Kernel variant = kernel.variants.get(key)
-    if variant is None:
+    key = (packed, *[variant_key(dtype) for dtype in dtypes])
+    variant = kernel.variants.get(key)
+    if variant is None or not is_current(variant):
         variant = kernel.specialize(given.grid_ndim, tuple([
-            (dtypes[index], forms[index] // 2, forms[index] % 2 == 1) for index in range(count)]))
+            (dtypes[index], None if forms[index] == PYTHON_NUMBER else forms[index] // 2,
+             forms[index] % 2 == 1) for index in range(count)]))
         variant.forms = packed
-        variant = kernel.variants.setdefault(key, variant)
-    store_release(&kernel.last_variant, <int64_t><PyObject*>variant)
+        kernel.variants[key] = variant
+    kernel.last_variant[0] = variant
     return variant
 
 

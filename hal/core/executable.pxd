@@ -3,8 +3,8 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t
 
 from hal.core.backend cimport Backend
+from hal.core.watch cimport Watch
 from hal.native.kernel cimport KernelFunction
-from hal.native.sync cimport Atomic
 from hal.runtime.pool cimport Meter
 
 
@@ -42,8 +42,9 @@ cdef class Kernel:
     cdef const char* label
     # Not None in a kernel that is compiled for each kind of call: its Kernels, by signature.
     cdef dict variants
-    cdef Atomic last_variant  # borrowed from `variants`, which only grows; release and acquire
+    cdef list last_variant  # holds the one last used, or None; any thread may replace a list's item
     cdef bytes forms  # of a variant: the dimensions and contiguity that it was made for
+    cdef Watch watch  # of a variant: the values that it was compiled from, or None
     cdef readonly str name
     cdef readonly tuple layout
     cdef readonly Backend device  # None: any host device

@@ -6,6 +6,7 @@ from typing_extensions import disjoint_base
 
 from hal.core.device import Device
 from hal.core.layout import Parameter
+from hal.core.watch import Watch
 
 @disjoint_base
 class Kernel:
@@ -22,6 +23,7 @@ class Kernel:
         owner: object = None,
         bounded: bool = False,
         generic: bool = False,
+        watch: Watch | None = None,
     ) -> None: ...
     @property
     def name(self) -> str: ...

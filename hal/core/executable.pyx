@@ -10,6 +10,7 @@ from hal.core.backend cimport Backend
 from hal.core.bits cimport READ, WRITE
 from hal.core.checks cimport to_size
 from hal.core.scalars cimport store_quickly
+from hal.core.watch cimport Watch
 from hal.native.kernel cimport KernelFunction
 
 import operator
@@ -34,12 +35,15 @@ cdef class Kernel:
     """An entry point, to pass to `dispatch`. It comes from an Executable or from `@hal.kernel`."""
 
     def __init__(self, str name, layout, *, device=None, function=0, native=0,
-                 workgroup_size=None, owner=None, bint bounded=False, bint generic=False):
+                 workgroup_size=None, owner=None, bint bounded=False, bint generic=False,
+                 Watch watch=None):
         """`function` and `native` are addresses that `owner` keeps valid. `bounded` promises that
         every item is short, whatever the arguments.
 
         A `generic` kernel has no code. Its `specialize(grid_ndim, types)` gives the Kernel for
-        each kind of call; a type is (dtype, ndim, contiguous).
+        each kind of call; a type is (dtype, ndim, contiguous), where ndim is None for a Python
+        number that no dtype was declared for. It is asked again once that Kernel's `watch` is out
+        of date.
         """
         if self.parameters != NULL:
             raise TypeError("a kernel cannot be initialised twice")
@@ -54,7 +58,9 @@ cdef class Kernel:
         self.entry.native = <void*><uintptr_t>native
         self.entry.bounded = bounded
         self.owner = owner
+        self.watch = watch
         self.variants = {} if generic else None
+        self.last_variant = [None] if generic else None
         cdef Parameter* parameters = <Parameter*>PyMem_Calloc(len(self.layout) + 1,
                                                               sizeof(Parameter))
         if parameters == NULL:

@@ -2,6 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from hal.core.routine cimport MOST_OPERANDS, Routine
+from hal.core.watch cimport Watch
 
 
 @cython.final
@@ -14,6 +15,7 @@ cdef class Loop:
     cdef PyObject* dtypes[MOST_OPERANDS]  # borrowed from those two
     cdef readonly bint follows_errstate
     cdef object owner
+    cdef Watch watch  # None unless the code was compiled from values that can change
     cdef object policy  # of its last use; its critical section guards it
 
 

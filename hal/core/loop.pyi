@@ -4,6 +4,8 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hal.core.watch import Watch
+
 @final
 class Loop:
     def __new__(
@@ -18,6 +20,7 @@ class Loop:
         is_ufunc: bool = False,
         follows_errstate: bool = False,
         bounded: bool = False,
+        watch: Watch | None = None,
     ) -> Self: ...
     @property
     def name(self) -> str: ...

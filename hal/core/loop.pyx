@@ -12,8 +12,16 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from hal.core.errors import InvalidArgumentError
 
-from hal.core.conversion cimport is_same_number
+from hal.core.watch cimport Watch
 from hal.native.kernel cimport KernelFunction
+
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArray_DatetimeDTypeMetaData:
+        cnp.PyArray_DatetimeMetaData meta
+
+    PyObject* PyDataType_METADATA(cnp.dtype dtype)
+    void* PyDataType_C_METADATA(cnp.dtype dtype)
 
 cnp.import_array()
 
@@ -32,12 +40,12 @@ cdef class Loop:
     output may be the very same items as an input. `owner` keeps the code and its state alive.
     `is_ufunc` says that it may set a Python exception; with `follows_errstate`, the
     floating-point flags that it raises are reported as `np.errstate` asks. `bounded` promises
-    that no item takes long.
+    that no item takes long. The loop is looked up anew once `watch` is out of date.
     """
 
     def __cinit__(self, str name, uintptr_t function_address, uintptr_t state_address,
                   input_dtypes, output_dtypes, owner, *, bint is_ufunc=False,
-                  bint follows_errstate=False, bint bounded=False):
+                  bint follows_errstate=False, bint bounded=False, Watch watch=None):
         cdef cnp.dtype dtype
         self.input_dtypes = tuple([np.dtype(each) for each in input_dtypes])
         self.output_dtypes = tuple([np.dtype(each) for each in output_dtypes])
@@ -63,6 +71,7 @@ cdef class Loop:
         self.name = name
         self.encoded_name = name.encode(errors="replace")
         self.owner = owner
+        self.watch = watch
 
     def __repr__(self):
         inputs = ", ".join(map(str, self.input_dtypes))
@@ -72,25 +81,58 @@ cdef class Loop:
 def register_resolver(type kind, resolver):
     """Have `resolver(function, input_types)` find the loops of functions of class `kind`.
 
-    Functions of other classes need `nin` and `resolve_loop(input_types)` of their own.
+    Functions of other classes need `nin` and `resolve_loop(input_types)` of their own. What
+    a resolver returns is cached here, and what that method returns is not.
     """
     resolvers[kind] = resolver
 
 
-@lru_cache(maxsize=1024, typed=True)  # typed, because the dtype float64 equals the class float
-def _resolve(function, *types):
-    resolver = resolvers.get(type(function))
-    if len(types) != function.nin:
-        name = getattr(function, "__name__", function)
-        hint = "; pass outputs as out=" if len(types) > function.nin else ""
-        raise TypeError(f"{name} takes {function.nin} inputs, not {len(types)}{hint}")
-    return function.resolve_loop(types) if resolver is None else resolver(function, types)
+cdef bint are_interchangeable(object first, object second) noexcept:
+    """Whether two objects are dtypes that nothing tells apart, and so give the same outputs.
+
+    `==` is not enough. It ignores metadata, and takes 1000ms for s and long for long long.
+    """
+    if type(first) is not type(second) or not isinstance(first, cnp.dtype):
+        return False
+    cdef cnp.dtype one = <cnp.dtype>first, other = <cnp.dtype>second
+    if (PyDataType_METADATA(one) != NULL or PyDataType_METADATA(other) != NULL
+            or cnp.PyDataType_HASFIELDS(one) or cnp.PyDataType_HASFIELDS(other)
+            or cnp.PyArray_ISNBO(one.byteorder) != cnp.PyArray_ISNBO(other.byteorder)):
+        return False
+    if one.type_num == cnp.NPY_DATETIME or one.type_num == cnp.NPY_TIMEDELTA:
+        return unit_of(one).base == unit_of(other).base and unit_of(one).num == unit_of(other).num
+    return (cnp.PyTypeNum_ISNUMBER(one.type_num)
+            or cnp.PyTypeNum_ISSTRING(one.type_num) and one.itemsize == other.itemsize)
 
 
-cdef bint are_equal_dtypes(object first, object second) noexcept:
-    return (type(first) is type(second) and isinstance(first, cnp.dtype)
-            and (is_same_number(<PyObject*>first, <PyObject*>second)
-                 or cnp.PyArray_EquivTypes(<cnp.dtype>first, <cnp.dtype>second)))
+cdef inline cnp.PyArray_DatetimeMetaData* unit_of(cnp.dtype dtype) noexcept:
+    return &(<PyArray_DatetimeDTypeMetaData*>PyDataType_C_METADATA(dtype)).meta
+
+
+@cython.final
+@cython.internal
+cdef class TypeKey:
+    """A dtype or a class, as a key that equals only what is interchangeable with it."""
+
+    cdef object kind
+
+    def __cinit__(self, kind):
+        self.kind = kind
+
+    def __hash__(self):
+        if are_interchangeable(self.kind, self.kind):
+            return hash(self.kind)
+        return <uintptr_t><PyObject*>self.kind >> 4
+
+    def __eq__(self, other):
+        return type(other) is TypeKey and (
+            self.kind is (<TypeKey>other).kind
+            or are_interchangeable(self.kind, (<TypeKey>other).kind))
+
+
+@lru_cache(maxsize=1024)
+def _resolve(function, *keys):
+    return resolvers[type(function)](function, tuple([(<TypeKey?>key).kind for key in keys]))
 
 
 @cython.final
@@ -101,16 +143,16 @@ cdef class Choice:
     cdef Loop loop
 
 
-cdef inline bint suits(Choice choice, object function, PyObject** types, int count) noexcept:
+cdef inline bint suits(Choice choice, object function, PyObject** types, int count) except -1:
     cdef int index
     cdef PyObject* known
     if choice.function is not function or choice.loop.routine.input_count != count:
         return False
     for index in range(count):
         known = PyTuple_GET_ITEM(choice.types, index)
-        if known != types[index] and not are_equal_dtypes(<object>known, <object>types[index]):
+        if known != types[index] and not are_interchangeable(<object>known, <object>types[index]):
             return False
-    return True
+    return choice.loop.watch is None or choice.loop.watch.is_current()
 
 
 cdef Loop find_loop(object function, PyObject** types, int count):
@@ -135,12 +177,19 @@ cdef Choice choose(object function, PyObject** types, int count):
     if type(function) not in resolvers and not hasattr(function, "resolve_loop"):
         raise TypeError("function must be a NumPy ufunc or a @hal.elementwise function, not "
                         f"{function!r}")
+    if count != function.nin:
+        name = getattr(function, "__name__", function)
+        hint = "; pass outputs as out=" if count > function.nin else ""
+        raise TypeError(f"{name} takes {function.nin} inputs, not {count}{hint}")
     choice = Choice.__new__(Choice)
     choice.function = function
     choice.types = tuple([<object>types[index] for index in range(count)])
-    loop = _resolve(function, *[
-        np.dtype(each) if isinstance(each, type) and issubclass(each, np.generic) else each
-        for each in choice.types])
+    kinds = [np.dtype(each) if isinstance(each, type) and issubclass(each, np.generic) else each
+             for each in choice.types]
+    if type(function) in resolvers:
+        loop = _resolve(function, *[TypeKey(each) for each in kinds])
+    else:
+        loop = function.resolve_loop(tuple(kinds))
     if not isinstance(loop, Loop) or (<Loop>loop).routine.input_count != count:
         raise TypeError(f"{function!r} resolved to {loop!r}, not to a Loop of {count} inputs")
     choice.loop = <Loop>loop
