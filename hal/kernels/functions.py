@@ -19,10 +19,12 @@ from hal.kernels.definition import Definition, DType, Options
 from hal.kernels.definition import atomic_add as atomic_add  # noqa: PLC0414
 
 if TYPE_CHECKING:
+    from hal.core.watch import Watch
     from hal.kernels.jit.linker import Code
+    from hal.kernels.jit.snapshot import Snapshot
 
 Function: TypeAlias = Callable[..., Any]
-ArgumentType: TypeAlias = tuple[DType, int, bool]  # dtype, dimensions, whether contiguous
+ArgumentType: TypeAlias = tuple[DType, int | None, bool]  # see Kernel.__init__
 
 
 class Compiled(Definition):
@@ -32,13 +34,18 @@ class Compiled(Definition):
     __qualname__: str
 
     def _wrap(self, function: FunctionType, options: Options, declared: tuple[Any, ...]) -> None:
+        from hal.kernels.compile_lock import lock  # its imports would slow `import hal`
+
         functools.update_wrapper(self, function)
+        self._lock = lock
+        self._snapshot: Snapshot | None = None  # guarded by the lock
+        self._codes: dict[str, Code] = {}  # compiled from the snapshot, by request
         self._define(function, options)
         self._declared = declared
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Run the plain Python function once, as for a test or a debugger."""
-        return self.function(*arguments)
+        return self.function(*arguments, **keywords)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickle by name where another process can import it, and by value otherwise."""
@@ -52,21 +59,31 @@ class Compiled(Definition):
         parts = (type(self), self.function, self.options, *self._declared)
         return _unpickle, (cloudpickle.dumps(parts),)
 
-    def _build(self, kind: str, *request: object) -> Code:
-        from hal.kernels.jit.build import build
+    def _build(self, kind: str, *request: object) -> tuple[Code, Watch]:
+        """Return the code for the values that the function would read now, and a watch on them."""
+        with self._lock:
+            from hal.kernels.jit.build import build
+            from hal.kernels.jit.snapshot import Snapshot
 
-        return build(self.function, self.options, kind, request)
-
-    @functools.cached_property
-    def _dispatcher(self) -> Any:
-        from hal.kernels.jit.frontend import make_helper
-
-        return make_helper(self.function, self.options)
+            snapshot, codes = self._snapshot, self._codes
+            if snapshot is None or not snapshot.watch.is_current():
+                previous, snapshot = snapshot, Snapshot(self.function, self.options)
+                if previous is None or snapshot.key is None or snapshot.key != previous.key:
+                    codes = {}
+            key = repr(request)  # dtypes that are equal may differ, as 1000ms and s do
+            if key not in codes:
+                codes[key] = build(snapshot, kind, request)
+            self._snapshot, self._codes = snapshot, codes
+            return codes[key], snapshot.watch
 
     @property
     def _numba_type_(self) -> object:
-        """numba reads this, which lets one compiled function call another."""
-        return self._dispatcher._numba_type_
+        """numba reads this when the program's own numba function calls this one."""
+        from hal.kernels.jit.snapshot import Snapshot
+
+        if "_exported" not in vars(self):  # it is kept, since numba's code may point into it
+            vars(self).setdefault("_exported", Snapshot(self.function, self.options))
+        return vars(self)["_exported"].copy._numba_type_
 
 
 @functools.lru_cache(maxsize=256)  # a worker gets the same function with every task
@@ -106,8 +123,10 @@ class KernelFunction(Compiled, Kernel):
         ]
         accesses = [int(getattr(parameter, "access", 0)) for parameter in layout]
         arguments = tuple((access, *each) for access, each in zip(accesses, types, strict=True))
-        code = self._build("kernel", self.index_count, grid_ndim == 0, arguments)
-        return Kernel(self.name, layout, function=code.address, owner=code, bounded=code.bounded)
+        code, watch = self._build("kernel", self.index_count, grid_ndim == 0, arguments)
+        return Kernel(
+            self.name, layout, function=code.address, owner=code, bounded=code.bounded, watch=watch
+        )
 
 
 class ElementwiseFunction(Compiled):
@@ -124,42 +143,30 @@ class ElementwiseFunction(Compiled):
         self.nin = len(inputs)
         self._inputs = inputs
         self._outputs = outputs
-        self._loops: dict[tuple[DType, ...], Loop] = {}
+        self._loops: dict[tuple[object, ...], tuple[Loop, Watch]] = {}
 
     def __repr__(self) -> str:
         return f"<hal.elementwise {self.__name__}>"
 
     def resolve_loop(self, input_types: tuple[Any, ...]) -> Loop:
         """Return the loop for some dtypes, among which a Python scalar is its class."""
-        types = [
-            given if declared is None else declared
+        inputs = tuple(
+            (np.dtype(given).newbyteorder("="), isinstance(given, type))
+            if declared is None
+            else (declared, False)
             for given, declared in zip(input_types, self._inputs, strict=True)
-        ]
-        floats = [each for each in types if isinstance(each, np.dtype) and each.kind in "fc"]
-
-        def settle(weak: tuple[type, ...]) -> tuple[DType, ...]:
-            # As in NumPy, a Python number takes the precision of the arrays beside it.
-            return tuple(
-                np.result_type(*(np.finfo(dtype).dtype for dtype in floats), each())
-                if floats and isinstance(each, type) and each in weak
-                else np.dtype(each).newbyteorder("=")
-                for each in types
-            )
-
-        try:
-            return self._loop(settle((int, float, complex)))
-        except TypeError:  # an int may be a shift or an index, which no float can be
-            if not (floats and any(each is int for each in types)):
-                raise
-        return self._loop(settle((float, complex)))
-
-    def _loop(self, dtypes: tuple[DType, ...]) -> Loop:
-        if dtypes not in self._loops:
-            code = self._build("elementwise", dtypes, self._outputs)
-            outputs = code.output_dtypes
-            loop = Loop(self.__name__, code.address, 0, dtypes, outputs, code, bounded=code.bounded)
-            self._loops.setdefault(dtypes, loop)
-        return self._loops[dtypes]
+        )
+        key = tuple((dtype.str, is_python) for dtype, is_python in inputs)
+        known = self._loops.get(key)
+        if known is not None and known[1].is_current():
+            return known[0]
+        code, watch = self._build("elementwise", inputs, self._outputs)
+        dtypes = code.dtypes[: self.nin], code.dtypes[self.nin :]
+        loop = Loop(
+            self.__name__, code.address, 0, *dtypes, code, bounded=code.bounded, watch=watch
+        )
+        self._loops[key] = loop, watch
+        return loop
 
 
 def _annotations(function: object) -> tuple[FunctionType, dict[str, Any], Any]:

@@ -200,6 +200,8 @@ def test_exceptions_fail_the_command():
     def check(i, x: In[np.int64]):
         if x[i] < 0:
             raise ValueError('a "negative" \\ 100%s é')
+        if x[i] == 4:
+            raise ValueError("four", i)
         require_small(np.full(3, x[i]).max())
 
     message = r'ValueError: a "negative" \\ 100%s é \(test_functions.py, line \d+\) at item 1'

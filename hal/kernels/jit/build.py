@@ -2,13 +2,14 @@
 
 import marshal
 import os
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from hal.core.disk_cache import CacheFile
-from hal.kernels.jit.fingerprint import Fingerprint, UnknownValueError
+from hal.kernels.jit.snapshot import Snapshot
 
 try:
     from hal.kernels.jit.linker import Code, ObjectCode, host_cpu
@@ -21,23 +22,28 @@ except ModuleNotFoundError as error:
 def _toolchain() -> tuple[object, ...]:
     """Return what changes whenever the same function could compile to other code."""
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), here.with_name("abi.py")]
+    files = [*sorted(here.glob("*.py")), here.with_name("abi.py"), here.with_name("definition.py")]
     for package in ("numba", "llvmlite", "numpy"):
         files.append(Path(getattr(find_spec(package), "origin", here)))
     stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in files]
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    return (*stamps, *settings, host_cpu())
+    return (*stamps, host_cpu())
 
 
-def build(function: Any, options: Any, kind: str, request: tuple[Any, ...]) -> Code:
+def _numba_settings() -> tuple[object, ...]:
+    """Return what numba reads its settings from. Those that hal leaves in force affect speed."""
+    text = b""
+    with suppress(OSError):
+        text = Path(".numba_config.yaml").read_bytes()
+    return text, sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+
+
+def build(snapshot: Snapshot, kind: str, request: tuple[Any, ...]) -> Code:
     """Return the code of a "kernel" or an "elementwise" function for one request."""
+    function, options = snapshot.copy.function, snapshot.copy.options
     file = None
-    if options.cache:
-        try:
-            fingerprint = Fingerprint(function, (_toolchain(), tuple(options), kind, request))
-            file = CacheFile("jit", fingerprint.key)
-        except UnknownValueError:
-            pass
+    if options.cache and snapshot.key is not None:
+        key = ascii((snapshot.key, _toolchain(), _numba_settings(), kind, request))
+        file = CacheFile("jit", key.encode())
     stored = file and file.read()
     if stored:
         code = Code(ObjectCode(*marshal.loads(stored)))
@@ -49,10 +55,11 @@ def build(function: Any, options: Any, kind: str, request: tuple[Any, ...]) -> C
     with frontend.compiling(function):
         if stored and code.link():  # it needed numba's runtime
             return code
-        compiled, environments, frozen = frontend.COMPILERS[kind](function, options, *request)
-    code = Code(compiled, frozen)
+        snapshot.prepare()
+        compiled, environments = frontend.COMPILERS[kind](function, options, *request)
+    code = Code(compiled, snapshot)  # numba refers to a large array by its address
     if not code.link(environments):
         raise TypeError(f"{function.__name__} needs symbols that are missing: {code.missing()}")
-    if file and fingerprint.is_current and compiled.portable:
+    if file and compiled.portable:
         file.write(marshal.dumps(tuple(compiled)))
     return code

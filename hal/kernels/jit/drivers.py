@@ -10,9 +10,20 @@ from numba.core import cgutils, types
 from numba.np.arrayobj import populate_array
 
 from hal.kernels import abi
-from hal.kernels.jit.failures import I8, I32, MESSAGE_SIZE, emit_failure
+from hal.kernels.jit import halves
+from hal.kernels.jit.arithmetic import Arithmetic
+from hal.kernels.jit.failures import (
+    I8,
+    I32,
+    I64,
+    MESSAGE_SIZE,
+    emit_failure,
+    emit_note,
+    emit_noted_failure,
+)
+from hal.kernels.jit.kinds import HALF, dtype_of, is_number, lowered
 from hal.kernels.jit.linker import ENTRY, host_cpu
-from hal.kernels.jit.ranges import I64, Claim, Guard, Interval
+from hal.kernels.jit.ranges import Claim, Guard, Interval
 
 BYTES = I8.as_pointer()
 
@@ -25,6 +36,7 @@ class Routine:
         self.function = llvm.Function(module, llvm.FunctionType(I32, [BYTES, *extra]), name)
         self.builder = llvm.IRBuilder(self.function.append_basic_block())
         self.call = self.function.args[0]
+        self._note = cgutils.alloca_once_value(self.builder, I64(0))  # the greatest so far
 
     def pointer_to(self, kind: Any, base: Any, offset: Any) -> Any:
         """Return `base` plus `offset` bytes, as a pointer to `kind`."""
@@ -83,9 +95,24 @@ class Routine:
         status, result = context.call_conv.call_function(
             builder, callee, signature.return_type, signature.args, values
         )
-        with builder.if_then(status.is_error, likely=False):
+        note, known = (
+            emit_note(builder, status, item[-1] if item else I64(0)),
+            builder.load(self._note),
+        )
+        stops = builder.and_(status.is_error, builder.icmp_unsigned("==", note, I64(0)))
+        with builder.if_then(stops, likely=False):
             emit_failure(context, builder, self.field("message"), status, item)
+        builder.store(
+            builder.select(builder.icmp_unsigned(">", note, known), note, known), self._note
+        )
         return result
+
+    def finish(self, outer: Sequence[Any] | None = None) -> None:
+        """Return, with the failure that `invoke` has noted if any. `outer` are a row's indices."""
+        builder, note = self.builder, self.builder.load(self._note)
+        with builder.if_then(builder.icmp_unsigned("!=", note, I64(0)), likely=False):
+            emit_noted_failure(builder, self.field("message"), note, outer)
+        builder.ret(I32(0))
 
 
 class KernelRoutine(Routine):
@@ -147,7 +174,7 @@ def _emit_row(context: Any, module: Any, compiled: Any, index_count: int, fast: 
     for loop in loops:
         with row.loop(*loop) as index:
             row.invoke(compiled, [*outer, index, *row.values.values()], [*outer, index])
-    row.builder.ret(I32(0))
+    row.finish(outer)
     return row.function
 
 
@@ -243,14 +270,21 @@ class KernelEntry(KernelRoutine):
 
 
 class ElementwiseEntry(Routine):
-    """The entry point of an elementwise function, with a loop for contiguous and scalar operands."""
+    """The entry point of an elementwise function. Contiguous and scalar operands get a loop."""
 
-    def __init__(self, context: Any, compiled: Any, outputs: Sequence[Any]) -> None:
+    def __init__(
+        self, context: Any, compiled: Any, outputs: Sequence[Any], is_python: Sequence[bool]
+    ) -> None:
+        """`is_python` tells which inputs are Python numbers, and so the same for every item."""
         super().__init__(context, context.create_module(ENTRY), ENTRY)
         self._compiled = compiled
         self._input_count = len(compiled.signature.args)
-        self._kinds = [*compiled.signature.args, *outputs]
-        self._stored = [context.get_data_type(kind) for kind in self._kinds]
+        self._is_python = is_python
+        kinds = [*compiled.signature.args, *outputs]
+        self._kinds = [lowered(kind) for kind in kinds]
+        self._stored = [
+            halves.STORED if kind == HALF else context.get_data_type(kind) for kind in kinds
+        ]
         self._pointers = self.bindings(len(self._kinds))
         self._group = self.builder.module.add_metadata(["hal.group"])
 
@@ -259,7 +293,10 @@ class ElementwiseEntry(Routine):
         builder = self.builder
         steps = [self.read(I64, self.field("steps"), 8 * k) for k in range(len(self._kinds))]
         sizes = [I64(self.context.get_abi_sizeof(stored)) for stored in self._stored]
-        scalars = [builder.icmp_signed("==", step, I64(0)) for step in steps[: self._input_count]]
+        scalars = [
+            cgutils.true_bit if is_python else builder.icmp_signed("==", step, I64(0))
+            for step, is_python in zip(steps, self._is_python, strict=False)
+        ]
         regular = cgutils.true_bit
         for position, (step, size) in enumerate(zip(steps, sizes, strict=True)):
             fits = builder.icmp_signed("==", step, size)
@@ -271,22 +308,23 @@ class ElementwiseEntry(Routine):
         count = self.span(0)[1]
         with builder.if_then(builder.icmp_signed("==", count, I64(0)), likely=False):
             builder.ret(I32(0))
+        firsts = [self._load(position, 0) for position in range(self._input_count)]
         with builder.if_else(regular) as (contiguous, strided):
-            with contiguous:
-                firsts = [self._load(position, 0) for position in range(self._input_count)]
-                with self.loop(I64(0), count, independent) as index:
-                    offsets = [builder.mul(index, size, flags=["nsw"]) for size in sizes]
-                    inputs = [
-                        self._load_unless(scalars[position], first, position, offsets[position])
-                        for position, first in enumerate(firsts)
-                    ]
-                    self._compute(inputs, offsets)
+            with contiguous, self.loop(I64(0), count, independent) as index:
+                offsets = [builder.mul(index, size, flags=["nsw"]) for size in sizes]
+                inputs = [
+                    self._load_unless(scalars[position], first, position, offsets[position])
+                    for position, first in enumerate(firsts)
+                ]
+                self._compute(inputs, offsets)
             with strided, self.loop(I64(0), count, independent) as index:
                 offsets = [builder.mul(index, step, flags=["nsw"]) for step in steps]
-                self._compute(
-                    [self._load(k, offsets[k]) for k in range(self._input_count)], offsets
-                )
-        builder.ret(I32(0))
+                inputs = [
+                    first if self._is_python[position] else self._load(position, offsets[position])
+                    for position, first in enumerate(firsts)
+                ]
+                self._compute(inputs, offsets)
+        self.finish()
         return self.assembly()
 
     def _load(self, position: int, offset: Any) -> Any:
@@ -315,9 +353,15 @@ class ElementwiseEntry(Routine):
         if isinstance(returned, types.BaseTuple):
             results = list(zip(cgutils.unpack_tuple(builder, result), returned, strict=True))
         for position, (value, kind) in enumerate(results, self._input_count):
-            value = context.cast(builder, value, kind, self._kinds[position])
+            target = self._kinds[position]
+            if is_number(kind) and is_number(target):
+                value = Arithmetic(context, builder, None).cast(value, kind, dtype_of(target))
+            else:
+                value = context.cast(builder, value, kind, target)
             place = self._stored[position], self._pointers[position], offsets[position]
             data = models[position].as_data(builder, value)
+            if place[0] != data.type:
+                data = halves.encode_half(builder, data)
             builder.store(data, self.pointer_to(*place)).set_metadata(
                 "llvm.access.group", self._group
             )

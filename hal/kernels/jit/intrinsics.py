@@ -1,4 +1,4 @@
-"""What hal adds to numba's language: atomic addition, and NumPy's rule for Python numbers."""
+"""What hal adds to numba's language: atomic addition."""
 
 from typing import Any
 
@@ -23,18 +23,6 @@ def item_pointer(
     return cgutils.get_item_pointer(
         context, builder, array_type, fields, indices, wraparound=checked, boundscheck=checked
     )
-
-
-def _type_weaken(_: Any, number: Any, other: Any) -> Any:
-    """Give a Python number the precision of the other operand, which numba would widen."""
-    result = number = types.unliteral(number)
-    if getattr(other, "dtype", other) in (types.float32, types.complex64):
-        result = types.complex64 if isinstance(number, types.Complex) else types.float32
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return context.cast(builder, values[0], number, result)
-
-    return result(number, other), emit
 
 
 def _type_atomic_add(_: Any, array: Any, index: Any, value: Any) -> Any:
@@ -65,6 +53,5 @@ def _choose_atomic_add(array, index, value):  # type: ignore[no-untyped-def]  # 
     return lambda array, index, value: _atomic_add(array, index, value)
 
 
-weaken = intrinsic(_type_weaken)
 _atomic_add = intrinsic(_type_atomic_add)
 overload(atomic_add)(_choose_atomic_add)

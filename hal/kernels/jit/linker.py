@@ -18,7 +18,7 @@ class ObjectCode(NamedTuple):
     """An object file that defines ENTRY, and what was learnt while compiling it."""
 
     content: bytes
-    output_dtypes: tuple[str, ...]
+    dtypes: tuple[str, ...]  # of an elementwise function's inputs, and then of its outputs
     bounded: bool  # the function has no loop
     portable: bool  # it holds no address and no object of this process
 
@@ -58,7 +58,7 @@ class Code:
         self._frozen = frozen  # what the code points into
         self.address = 0
         self.bounded = compiled.bounded
-        self.output_dtypes = compiled.output_dtypes
+        self.dtypes = compiled.dtypes
         self._content = compiled.content
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
 

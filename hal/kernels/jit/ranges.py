@@ -5,7 +5,6 @@ variables. One test of those bounds then stands for the checks of a whole row of
 that is left has no exits, so it can be vectorized.
 """
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -16,37 +15,42 @@ from llvmlite import ir as llvm
 from numba.core import ir, types
 from numba.core.analysis import compute_cfg_from_blocks
 
-from hal.kernels.jit.intrinsics import weaken
+from hal.kernels.jit.failures import I64
+from hal.kernels.jit.steps import Step
 
 # ("argument", k), ("constant", value), ("extent", k, axis), ("range", start, stop), or an operator
-# and two terms.
+# and two terms. ("within", term, least, greatest) is a term that holds only between those limits.
 Term: TypeAlias = tuple[Any, ...]
 Interval: TypeAlias = tuple[Any, Any]  # LLVM values: the least and the greatest
 
-I64 = llvm.IntType(64)
 _ZERO: Term = ("constant", 0)
-_OPERATORS = {
-    operator.add: "add",
-    operator.iadd: "add",
-    operator.sub: "sub",
-    operator.isub: "sub",
-    operator.mul: "mul",
-    operator.imul: "mul",
-    operator.floordiv: "floordiv",
-    operator.mod: "mod",
+_OPERATORS: dict[object, str] = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.floor_divide: "floordiv",
+    np.remainder: "mod",
+    "min": "min",
+    "max": "max",
 }
 
 
 class Claim(NamedTuple):
-    """That an index lies within one axis of an array argument."""
+    """That an index lies within one axis of an array argument, or only that a term holds."""
 
     term: Term
-    argument: int
-    axis: int
+    argument: int | None = None
+    axis: int = 0
 
 
 class UnboundedError(Exception):
     """A value depends on something that is not known before the loop."""
+
+
+def _within(term: Term, kind: Any) -> Term:
+    return (
+        term if kind == types.int64 else ("within", term, kind.minval, min(kind.maxval, 2**63 - 1))
+    )
 
 
 class Analysis:
@@ -77,6 +81,13 @@ class Analysis:
         if any(term[0] == "constant" and term[1] < 0 for term in terms):  # counts from the end
             raise UnboundedError
         return [Claim(term, argument, axis) for axis, term in enumerate(terms)]
+
+    def conversion_claim(self, block: int, step: Step, operand: Any) -> Claim:
+        """Return what must hold for a Python int to fit the type that a step converts it to."""
+        self._block = block
+        if not isinstance(step.result, types.Integer):
+            raise UnboundedError
+        return Claim(_within(self._term(operand), step.result))
 
     def _source(self, value: Any) -> Any:
         """Follow a variable to the one expression that is sure to have set it."""
@@ -120,13 +131,7 @@ class Analysis:
             return ("argument", source.index)
         if isinstance(source, ir.Const | ir.Global | ir.FreeVar):
             return self._constant(source.value)
-        # Narrower arithmetic could wrap where the bounds, which have 64 bits, do not.
-        wide = kind == types.int64
-        match source.op:
-            case "binop" | "inplace_binop" if wide and source.fn in _OPERATORS:
-                return (_OPERATORS[source.fn], self._term(source.lhs), self._term(source.rhs))
-            case "unary" if wide and source.fn is operator.neg:
-                return ("sub", _ZERO, self._term(source.value))
+        match getattr(source, "op", None):
             case "getattr" if source.attr == "size":
                 argument = self._array(source.value)
                 axes = range(self._types[source.value.name].ndim)
@@ -143,13 +148,22 @@ class Analysis:
                 return self._range_term(source)
             case "call":
                 callee = self._callee(source)
-                if callee is weaken:
-                    return self._term(source.args[0])
+                if isinstance(callee, Step):
+                    # Narrow arithmetic could wrap where the bounds, which have 64 bits, do not.
+                    return _within(self._step_term(callee, source.args), kind)
                 if callee is len:
                     return ("extent", self._array(source.args[0]), 0)
-                if (callee is min or callee is max) and len(source.args) == 2:
-                    return ("min" if callee is min else "max", *map(self._term, source.args))
         raise UnboundedError
+
+    def _step_term(self, step: Step, operands: Sequence[Any]) -> Term:
+        function = step.operation.function
+        if function in ("convert", "identity", np.positive):
+            return self._term(operands[0])
+        if function is np.negative:
+            return ("sub", _ZERO, self._term(operands[0]))
+        if function not in _OPERATORS or step.operation.stored is not None:
+            raise UnboundedError
+        return (_OPERATORS[function], *map(self._term, operands))
 
     def _range_term(self, item: Any) -> Term:
         iterator = self._expression(self._expression(item.value, "iternext").value, "getiter")
@@ -181,8 +195,9 @@ class Guard:
         """Return an LLVM truth value."""
         for term, argument, axis in claims:
             least, greatest = self._bound(term)
-            self._require(">=", least, I64(0))
-            self._require("<", greatest, self._extent(argument, axis))
+            if argument is not None:
+                self._require(">=", least, I64(0))
+                self._require("<", greatest, self._extent(argument, axis))
         return self._holds
 
     def _require(self, relation: str, left: Any, right: Any) -> None:
@@ -213,7 +228,12 @@ class Guard:
         if name in ("constant", "extent"):
             value = I64(term[1]) if name == "constant" else self._extent(*term[1:])
             return value, value
-        (a, b), (c, d) = self._bound(term[1]), self._bound(term[2])
+        a, b = self._bound(term[1])
+        if name == "within":
+            self._require(">=", a, I64(term[2]))
+            self._require("<=", b, I64(term[3]))
+            return a, b
+        c, d = self._bound(term[2])
         match name:
             case "add":
                 return self._exact(name, a, c), self._exact(name, b, d)

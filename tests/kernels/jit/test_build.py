@@ -2,10 +2,10 @@
 
 import gc
 import platform
+import re
 import sys
 import threading
 import types
-import weakref
 
 import numpy as np
 import pytest
@@ -59,6 +59,8 @@ CHANGES = {
         "lambda x: given.add(x, given)", module_with(add=numba.njit(lambda x, m: x + m.n), n=n)
     ),
     "helper": lambda n: with_global("lambda x: given(x)", numba.njit(lambda x: x + n)),
+    "plain helper": lambda n: with_global("lambda x: given(x)", lambda x: x + n),
+    "default": lambda n: with_global("lambda x: given(x)", lambda x, n=n: x + n),
 }
 
 
@@ -68,21 +70,9 @@ def test_every_frozen_value_is_in_the_key(compiled, change):
     assert len(compiled) == 2
 
 
-def test_a_helper_compiled_from_old_values_does_not_reach_the_cache(compiled):
-    def make(before):
-        helper = with_global("lambda x: x + given", before)
-        jitted = numba.njit(helper, boundscheck=True)
-        if before != 2:
-            jitted(1.0)
-            helper.__globals__["given"] = 2
-        return lambda x: jitted(x)
-
-    assert (run(make(1)), run(make(2))) == (2, 3)
-
-
 def test_what_cannot_be_told_apart_is_not_stored(compiled, tmp_path):
     for n in (1, 2):
-        helper = numba.extending.register_jitable(CHANGES["closure"](n))
+        helper = numba.vectorize(CHANGES["closure"](n))
         assert run(with_global("lambda x: given(x)", helper)) == 1 + n
     assert run(lambda x: x, cache=False) == 1
     assert not list(tmp_path.rglob("*.cached"))
@@ -94,15 +84,16 @@ def test_a_numpy_function_that_the_user_overloads_is_not_stored(compiled, tmp_pa
     assert not list(tmp_path.rglob("*.cached"))
 
 
-def test_a_large_global_array_lives_as_long_as_the_code():
+def test_a_large_global_array_lives_as_long_as_recorded_code():
     function = with_global("lambda x: x + given[int(x)]", np.ones(200_000))
-    table = weakref.ref(function.__globals__["given"])
-    look_up = hal.elementwise(function)
-    hal.apply(look_up, X)
-    function.__globals__["given"] = None
+    look_up, out = hal.elementwise(function), np.zeros(1)
+    with hal.device().command_buffer() as cb:
+        cb.apply(look_up, X, out=out)
+    function.__globals__["given"] = np.zeros(200_000)
+    assert hal.apply(look_up, X) == 1
     gc.collect()
-    assert table() is not None
-    assert hal.apply(look_up, X) == 2
+    cb.run()
+    assert out == 2
 
 
 def test_damaged_or_unusable_cache(compiled, tmp_path, monkeypatch):
@@ -164,3 +155,21 @@ def test_checked_loops_are_vectorized(compiled):
     lanes = 16 if "+avx512f" in linker.host_cpu()[1] else 8
     assert [f"fadd <{lanes} x float>" in module for module in compiled] == [True, True]
     assert "vector.memcheck" not in "".join(compiled)  # tests for overlap; in place they would fail
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs have other vectors")
+def test_narrow_integers_and_python_ints_are_vectorized(compiled):
+    @hal.kernel
+    def shift(i, out: hal.Out[np.uint8], x: hal.In[np.uint8], start: np.int32, gain):
+        for k in range(2):
+            out[i] += x[i + (start + k)] * gain + k
+
+    x = np.arange(100, dtype=np.uint8)
+    hal.dispatch(shift, 90, out := np.zeros(90, np.uint8), x, 3, 7)
+    assert np.array_equal(out, x[3:93] * 7 + x[4:94] * 7 + 1)
+    hal.apply(hal.elementwise(lambda x, n: x * (n + 1) + n), x, 2)
+    assert [bool(re.search(r"mul <\d+ x i8>", module)) for module in compiled] == [True, True]
+    hal.apply(hal.elementwise(lambda x: np.int32(int(x) % 4) + x**6), X)
+    assert "+avx512dq" not in linker.host_cpu()[1] or re.search(
+        r"fptosi <\d+ x double>", compiled[2]
+    )
