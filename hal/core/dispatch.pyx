@@ -144,7 +144,9 @@ cdef int describe_arguments(Draft* draft, Given* given, Kernel kernel, tuple arg
         else:
             operand.layout = NULL
             continue
-        if parameter.dtype != NULL:
+        if parameter.check != NULL and operand.layout != NULL:
+            (<object>parameter.check)(dtype_of(operand, NULL), (<object>operand.layout).shape)
+        elif parameter.dtype != NULL:
             require_dtype(kernel, parameter, operand)
     return 0
 

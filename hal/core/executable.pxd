@@ -17,6 +17,7 @@ cdef enum:
 cdef struct Parameter:
     const char* name
     PyObject* dtype  # borrowed from the kernel's layout; NULL takes any
+    PyObject* check  # a Binding's, borrowed likewise; may be NULL
     int32_t access  # READ and WRITE for a binding, 0 for a constant
     int32_t offset  # of a constant
     int32_t alignment  # of a binding

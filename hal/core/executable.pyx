@@ -110,6 +110,8 @@ cdef int lay_out(Kernel kernel, Parameter* parameters) except -1:
             parameter.access = declared.access & (READ | WRITE)
             parameter.alignment = max(alignment, declared.alignment)
             parameter.strided = declared.strided
+            check = declared.check
+            parameter.check = NULL if check is None else <PyObject*>check
             kernel.binding_count += 1
             if not parameter.access or parameter.alignment & (parameter.alignment - 1):
                 raise InvalidArgumentError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -37,6 +37,8 @@ class Binding(NamedTuple):
     alignment: int = 1  # raised to the dtype's own
     name: str = ""
     strided: bool = False  # the kernel follows strides, so it needs no contiguous copy
+    # Takes the place of `dtype` for a typed operand: given its dtype and shape, it may raise.
+    check: Callable[[np.dtype[Any], tuple[int, ...]], None] | None = None
 
 
 class Constant(NamedTuple):

@@ -16,10 +16,11 @@ from hal.core.errors import InvalidArgumentError, OutOfRangeError
 from hal.core.executable import Kernel, pack_constant
 from hal.core.layout import Binding, Constant
 from hal.vulkan import spirv
+from hal.vulkan.block_layout import operand_check
 from hal.vulkan.bounds import bound_entry_point, free_binding
 from hal.vulkan.gpu import LogicalDevice
 from hal.vulkan.pipeline import PipelineCache, PipelineOwner
-from hal.vulkan.reflection import EntryPoint, Reflection
+from hal.vulkan.reflection import Descriptor, EntryPoint, Reflection
 from hal.vulkan.robustness import Target
 from hal.vulkan.source import read_source, validate
 
@@ -77,7 +78,7 @@ def load_kernels(
                 optimize=optimize,
                 takes_offset=entry.reads_global_id,
             )
-            bindings = [Binding(d.access, d.dtype, name=d.name) for d in entry.descriptors]
+            bindings = [binding_of(entry, descriptor) for descriptor in entry.descriptors]
             kernel = Kernel(
                 entry.name,
                 [*bindings, *entry.constants],
@@ -88,6 +89,12 @@ def load_kernels(
             )
             kernels.append(kernel)
     return kernels
+
+
+def binding_of(entry: EntryPoint, descriptor: Descriptor) -> Binding:
+    label = f"{descriptor.name or f'binding {descriptor.binding}'} of kernel {entry.name!r}"
+    check = operand_check(label, descriptor.blocks.values(), descriptor.dtype)
+    return Binding(descriptor.access, descriptor.dtype, name=descriptor.name, check=check)
 
 
 def load_built_ins(logical: LogicalDevice, names: Iterable[str]) -> list[PipelineOwner]:
