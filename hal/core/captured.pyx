@@ -34,8 +34,8 @@ cdef class CapturedArray(Revocable):
 cdef int refuse(CapturedArray captured, str why) except -1:
     raise FailedPreconditionError(
         f"{captured.name.decode()} is an array that had to be converted when its command was made, "
-        f"and {why}: pass a contiguous array of the dtype that the command needs, which is read on "
-        "each run, or a copy of this one")
+        f"and {why}: pass a copy of it, or a contiguous array of the dtype that the command "
+        "needs, which is read on each run")
 
 
 cdef cnp.ndarray look_at(CapturedArray captured, bint may_wait):

@@ -1,3 +1,4 @@
+cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
@@ -26,7 +27,6 @@ cdef struct Dispatch:
     int32_t geometry_at
     int32_t geometry_count
     bint indirect
-    bint outputs_may_overlap  # two of them, depending on how slots are bound
     # Nothing is left to decide: no slots, nothing read late, no binding that needs a temporary.
     bint plain
 
@@ -39,6 +39,8 @@ cdef struct Need:
 
 cdef int draft_dispatch(Draft* draft, object kernel, object grid, tuple arguments, object offset,
                         object workgroup_size) except -1
+# Returns an array with the addresses of a binding, never to be read.
+cdef cnp.ndarray outline(const Operation* operation, int binding)
 
 
 cdef inline Dispatch* dispatch_of(const Operation* operation) noexcept nogil:

@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from hal.core.backend cimport Backend
 from hal.core.bits cimport READ, WRITE
 from hal.core.checks cimport to_size
+from hal.core.foreign cimport literal_to_array
 from hal.core.scalars cimport store_quickly
 from hal.core.watch cimport Watch
 from hal.native.kernel cimport KernelFunction
@@ -251,7 +252,7 @@ cdef object checked_number(cnp.dtype dtype, object value, const char* name):
     cdef uint64_t most = 1 if dtype.kind == b"b" else <uint64_t>-1 >> (64 - min(bits, 64))
     cdef int64_t least = 0
     if not isinstance(value, int):
-        array = np.asarray(value)
+        array = <object>literal_to_array(value, None, name)
         allowed = "biufc" if dtype.kind == b"c" else "biuf" if dtype.kind == b"f" else "biu"
         if array.ndim or array.dtype.kind not in allowed:
             raise TypeError(f"{name.decode()} must be a scalar that fits {dtype}, not "

@@ -13,6 +13,7 @@ cdef class Exported(Memory):
 # Returns an exact ndarray (typed) or a Memory (untyped) on the bytes of any other object, holding
 # its export, or raises the TypeError that says why it is no operand.
 cdef object adopt(object operand, const char* name)
+cdef bint is_array(object value) except -1  # an ndarray without objects in it, or a tensor
 # Refuses an ndarray subclass whose values mean more than its bytes, such as one with units or a
 # mask, and any list, tuple or array of objects that holds one.
 cdef int require_plain(object value, const char* name) except -1

@@ -105,6 +105,10 @@ cdef object adopt(object operand, const char* name):
                     f"protocol or DLPack, not {type(operand).__name__}{suggest_array(operand)}")
 
 
+cdef bint is_array(object value) except -1:
+    return not value.dtype.hasobject if cnp.PyArray_Check(value) else is_tensor(value)
+
+
 cdef str suggest_array(object value):
     if hasattr(type(value), "to_numpy"):  # pandas, xarray and their like
         return ": pass its .to_numpy(), which drops its labels"

@@ -7,7 +7,7 @@ from hal.core.command cimport (
     APPLY, Command, DISPATCH, IN_SLOT, name_of, ON_DEVICE, Operation, Region, regions_of, shape_of,
     STRIDED, strides_of,
 )
-from hal.core.dispatch cimport dispatch_of, geometry_of, ranges_meet
+from hal.core.dispatch cimport outline, ranges_meet
 from hal.core.memory cimport new_layout
 from hal.core.operand cimport share_bytes
 
@@ -28,16 +28,11 @@ cdef cnp.ndarray layout_of(Program program, tuple output):
     cdef const Command* command = program.commands + <int64_t>output[0]
     cdef const Operation* operation = <Operation*>command.detail
     cdef const Region* region = region_of(program, output)
-    cdef const int64_t* shape = shape_of(operation)
-    cdef const int64_t* strides = strides_of(operation, output[1])
-    cdef int ndim = operation.ndim
     if command.kind == DISPATCH:
-        shape = geometry_of(dispatch_of(operation))
-        shape += shape[<int>output[1]] + 1
-        ndim = shape[-1]
-        strides = shape + ndim
-    return new_layout(region.address & ~ON_DEVICE, np.dtype(f"V{region.itemsize}"), ndim,
-                      <cnp.npy_intp*>shape, <cnp.npy_intp*>strides)
+        return outline(operation, output[1])
+    return new_layout(region.address & ~ON_DEVICE, np.dtype(f"V{region.itemsize}"), operation.ndim,
+                      <cnp.npy_intp*>shape_of(operation),
+                      <cnp.npy_intp*>strides_of(operation, output[1]))
 
 
 cdef bint overlap(Program program, tuple one, tuple other) except -1:

@@ -15,15 +15,14 @@ from hal.core.command cimport (
     strides_of, UPDATE,
 )
 from hal.core.draft cimport close_draft, open_immediate_draft, reserve_detail, reserve_operation
-from hal.core.foreign cimport adopt, convert_for
+from hal.core.foreign cimport adopt, convert_for, is_array
 from hal.core.guard cimport may_conflict
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport BufferView
 from hal.core.operand cimport (
-    broadcast_strides, cover, descr_of, describe, extents_of, holds_pointers, itemsize_of, ndim_of,
-    Operand, require_distinct_items,
+    broadcast_strides, cover, descr_of, describe, extents_of, itemsize_of, ndim_of, Operand,
+    require_distinct_items,
 )
-from hal.core.tensors cimport is_tensor
 
 import numpy as np
 
@@ -297,12 +296,6 @@ cdef int repeat_operand(Draft* draft, const Operand* dst, const Operand* pattern
     place_packed(operation, 0, dst.address + offset, pattern.size, WRITE)
     regions_of(operation)[1] = Region(pattern.address, 0, pattern.size, pattern.size, READ)
     return 0
-
-
-cdef inline bint is_array(object value) except -1:
-    if cnp.PyArray_Check(value):
-        return not holds_pointers(cnp.PyArray_DESCR(<cnp.ndarray>value))
-    return is_tensor(value)
 
 
 cdef bytes to_pattern(Draft* draft, object pattern):

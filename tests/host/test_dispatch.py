@@ -253,3 +253,46 @@ def test_an_array_that_changes_during_the_call_is_refused(name, value):
 
     with pytest.raises(hal.InvalidArgumentError, match="during the call"):
         hal.dispatch(shift, 4, y, np.zeros(4, np.int32), Step())
+
+
+def test_an_array_as_a_constant_is_read_when_the_command_runs():
+    x, y, step = np.arange(4, dtype=np.int32), np.zeros(4, np.int32), np.array(1)
+    with hal.device().command_buffer() as cb:
+        cb.fill(step, 5)
+        cb.dispatch(shift, 4, y, x, step)
+    cb.run()
+    assert y.tolist() == [5, 6, 7, 8]
+    with pytest.raises(TypeError, match="masked"):
+        hal.dispatch(shift, 4, y, x, np.ma.array(1, mask=True))
+
+
+def test_an_array_that_is_taken_at_the_call_is_never_used_stale():
+    x, y = np.arange(4, dtype=np.int32), np.zeros(4, np.int32)
+    for changed in range(2):
+        count, step = arrays = np.array(4), np.array(1, np.int8)
+        cb = record(shift, count, y, x, step)
+        cb.run()
+        assert y.tolist() == [1, 2, 3, 4]
+        arrays[changed][...] = 2
+        with pytest.raises(hal.FailedPreconditionError, match="has changed"):
+            cb.run()
+
+
+def test_a_kernel_takes_strided_bindings():
+    x, y, grid = np.arange(24, dtype=np.int32), np.zeros((3, 4), np.int32), np.ones(6, np.uint32)
+    grid[0] = 6
+    with hal.device().command_buffer() as cb:
+        slots = (cb.slot(name, (3, 2), np.int32) for name in "yx")
+        cb.dispatch(shift, cb.slot("grid", 3, np.uint32), *slots, cb.slot("steps", 2, int)[1])
+    cb.run({"grid": grid[::2], "y": y[:, ::2], "x": x[::-4], "steps": np.arange(4)[::2]})
+    assert y[:, ::2].ravel().tolist() == (x[::-4] + 2).tolist() and not y[:, 1::2].any()
+
+
+def test_a_kernel_may_call_hal_on_its_own_operands():
+    @load("out int32 y")
+    def nested(call, box, y):
+        hal.fill(y[box[0]], 3)
+
+    y = np.zeros(64, np.int32)
+    hal.device().queue().dispatch(nested, 64, y).wait(30)
+    assert (y == 3).all()
