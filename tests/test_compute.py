@@ -188,3 +188,66 @@ def test_a_brief_queued_apply_fails_through_its_event():
     for _ in range(100):  # until its pace is known
         assert queue.apply(np.power, x, x).result().tolist() == [1, 1, 4]
     assert isinstance(queue.apply(np.power, x, -x).exception().__cause__, ValueError)
+
+
+COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
+EDGES = [
+    sign * 2**bits + step
+    for bits in (0, 7, 8, 16, 31, 32, 63, 64, 1100)
+    for sign in (1, -1)
+    for step in (-1, 0)
+]
+
+
+@pytest.mark.parametrize("ufunc", COMPARISONS)
+def test_python_ints_of_any_size_compare_exactly(ufunc):
+    edges = np.array(EDGES, object)
+    actual = [[hal.apply(ufunc, first, second).item() for second in EDGES] for first in EDGES]
+    assert actual == ufunc(edges[:, None], edges).tolist()
+    for dtype in [*"bBhHiIlLqQ", ">i2"]:
+        limits = np.iinfo(dtype)
+        x = np.array([limits.min, 0, 1, limits.max], dtype)
+        for number in EDGES:
+            assert np.array_equal(hal.apply(ufunc, x, number), ufunc(x.astype(object), number))
+            assert np.array_equal(hal.apply(ufunc, number, x), ufunc(number, x.astype(object)))
+            assert hal.apply(ufunc, x[-1], number) == ufunc(limits.max, number, dtype=object)
+
+
+def test_a_comparison_that_is_out_of_range_in_any_layout_and_way(low_share_cost):
+    x, out = np.zeros((300, 400), np.uint8), np.zeros((300, 400, 2), bool)
+    hal.apply(np.less, x[::-1], 1000, out=out[..., 0])
+    assert out[..., 0].all() and not out[..., 1].any()
+    assert hal.device().queue().apply(np.not_equal, -1, x.T).result().all()
+    with hal.device().command_buffer() as cb:
+        cb.apply(np.add, cb.apply(np.greater, cb.apply(np.add, x, 1), -1), x, out=x)
+    cb.run()
+    assert (x == 1).all()
+
+
+@pytest.mark.parametrize("ufunc", [np.negative, np.absolute, np.sqrt, np.isfinite, np.sign])
+def test_a_lone_int_takes_the_dtype_that_holds_it(ufunc):
+    for number in 2**63 - 1, 2**63, 2**64 - 1:
+        np.testing.assert_array_equal(hal.apply(ufunc, number), ufunc(number), strict=True)
+
+
+def test_a_fraction_is_not_cut_off_for_an_integer_parameter():
+    pytest.importorskip("numba")
+
+    @hal.elementwise
+    def shifted(x, places: np.int32):
+        return x + places
+
+    assert hal.apply(shifted, np.arange(2), 2.0).tolist() == [2, 3]
+    for fraction in 2.5, np.float32(2.5):
+        with pytest.raises(TypeError, match=r"int32, which cannot hold 2\.5"):
+            hal.apply(shifted, np.arange(2), fraction)
+
+
+def test_masks_and_units_do_not_hide_in_lists():
+    masked = np.ma.array([1.0, 2.0], mask=[True, False])
+    for hidden in [masked], ([masked],), [1.0, np.ma.masked]:
+        with pytest.raises(TypeError, match="mask"):
+            hal.apply(np.add, hidden, 1)
+    metre = pytest.importorskip("astropy.units").m
+    with pytest.raises(TypeError, match="Quantity"):
+        hal.apply(np.add, [np.ones(2) * metre], 1)

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 from hal.core.command cimport Operation, parameters_of, regions_of, strides_of
 from hal.core.conversion cimport Conversion
 from hal.core.draft cimport Draft
+from hal.core.float_errors cimport FloatCheck
 from hal.core.routine cimport GRAIN, Routine
 from hal.native.sync cimport load_relaxed
 from hal.runtime.tuning cimport BYTES_PER_NANOSECOND, CHAIN_TILE_BYTES, LEAST_TILE
@@ -15,9 +16,8 @@ from hal.runtime.tuning cimport BYTES_PER_NANOSECOND, CHAIN_TILE_BYTES, LEAST_TI
 cdef struct Application:
     Routine* routine
     int64_t items
-    PyObject* policy  # reports the flags of fenv.h that are `watched` and not `fatal`
-    int watched
-    int fatal
+    FloatCheck float_check
+    PyObject* settings  # the Settings to run under; NULL for those of a new thread
     bint converts
     bint outputs_disjoint  # known before any slot is bound
 
@@ -29,6 +29,7 @@ ctypedef object (*MakeOutput)(object maker, int ndim, const int64_t* shape, cnp.
 cdef MakeOutput new_array_output
 
 # Returns the output, or a tuple of them. It calls `make_output` only after every check has passed.
+# `maker` is None unless the command is to be recorded.
 cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
                         MakeOutput make_output, object maker)
 
@@ -52,6 +53,11 @@ cdef inline int64_t measured_cost(const Routine* routine, int64_t items) noexcep
         return -1
     # The cap lets the costs of any number of commands be added up.
     return <int64_t>min(grains_in(items) * (BYTES_PER_NANOSECOND / 1000.0) * pace, 1e12)
+
+
+cdef inline bint needs_long_chunks(const Application* application) noexcept nogil:
+    """Whether starting the loop may cost too much for tiles, or for the pool's short chunks."""
+    return application.routine.is_serial or application.settings != NULL
 
 
 cdef inline bint can_stream(const Operation* operation) noexcept nogil:

@@ -1,6 +1,5 @@
 # cython: boundscheck=False, wraparound=False
 """Checks a call of apply and turns it into a command."""
-from math import inf
 from numbers import Number
 
 import numpy as np
@@ -25,17 +24,20 @@ from hal.core.command cimport (
     shape_of,
     strides_of,
 )
+from hal.core.comparisons cimport constant_comparison
 from hal.core.conversion cimport Conversion, find_conversion, is_same_number
 from hal.core.draft cimport Draft, keep, reserve_operation
 from hal.core.float_errors cimport Policy, current_policy
+from hal.core.foreign cimport literal_to_array
 from hal.core.loop cimport Loop, find_loop
 from hal.core.memory cimport BufferView
 from hal.core.operand cimport (
     broadcast_strides, cover, describe, descr_of, extents_of, itemsize_of, ndim_of, Operand,
-    require_distinct_items,
+    require_distinct_items, share_bytes,
 )
 from hal.core.routine cimport MOST_OPERANDS
 from hal.core.scalars cimport is_known_by_class, store_quickly
+from hal.core.thread_settings cimport capture_settings
 from hal.runtime.dimensions cimport merge_dimensions, order_dimensions
 from hal.runtime.tuning cimport BRIEF_COST
 
@@ -48,8 +50,6 @@ cnp.import_array()
 cdef enum:
     FOR_READING = FOR_CONSTANT | FOR_DISPATCH
 
-cdef tuple COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater,
-                          np.greater_equal)
 cdef tuple LITERALS = (list, tuple, range, str, Number)
 
 
@@ -65,6 +65,7 @@ cdef struct Request:
     Operand operands[MOST_OPERANDS]
     Conversion conversions[MOST_OPERANDS]
     bint converts
+    bint casts
     int64_t scalar_size
 
 
@@ -111,7 +112,7 @@ cdef PyObject* describe_other_input(Draft* draft, Operand* operand, object value
         keep(draft, dtype)
         return <PyObject*>dtype
     if type(value) is not BufferView and isinstance(value, LITERALS):
-        value = np.array(value)
+        value = literal_to_array(value, None, "an input")
     describe_typed(draft, operand, value, "an input", READ, FOR_READING)
     return <PyObject*>descr_of(operand)
 
@@ -148,7 +149,7 @@ cdef bint require_disjoint_outputs(const Request* request) except -1:
             if ((first.address | second.address) & IN_SLOT
                     and (first.address ^ second.address) >> SLOT_SHIFT):
                 certain = False
-            elif np.shares_memory(layout_of(first), layout_of(second)):
+            elif share_bytes(layout_of(first), layout_of(second)):
                 raise InvalidArgumentError(f"out[{index - request.input_count}] and "
                                            f"out[{other - request.input_count}] overlap")
     return certain
@@ -211,7 +212,7 @@ cdef int find_conversions(Request* request, Loop loop) except -1:
     cdef int index
     cdef PyObject* dtype
     cdef PyObject* loop_dtype
-    request.converts = False
+    request.converts = request.casts = False
     request.scalar_size = 0
     for index in range(request.count):
         memset(request.conversions + index, 0, sizeof(Conversion))
@@ -225,6 +226,7 @@ cdef int find_conversions(Request* request, Loop loop) except -1:
             request.converts |= find_conversion(
                 request.conversions + index, <cnp.dtype>dtype, <cnp.dtype>loop_dtype,
                 index >= request.input_count, loop.name)
+            request.casts |= request.conversions[index].cast != 0
     return 0
 
 
@@ -280,29 +282,61 @@ cdef object new_output(const Request* request, const int64_t* axes, cnp.dtype dt
     return view
 
 
-cdef int pack_scalars(const Request* request, Loop loop, tuple inputs, char* packed) except -1:
+cdef int pack_slowly(Loop loop, int index, object value, char* packed) except -1:
+    cdef cnp.dtype dtype = <cnp.dtype>loop.dtypes[index]
+    # A ufunc's loop suits its scalars. A kernel's declared types may not.
+    if (cnp.PyTypeNum_ISINTEGER(dtype.type_num) and isinstance(value, (float, cnp.floating))
+            and not value.is_integer()):
+        raise TypeError(f"input {index} of {loop.name} is {dtype}, which cannot hold {value}")
+    memset(packed, 0, padded(dtype.itemsize))
+    return PyArray_Pack(dtype, packed, value)
+
+
+cdef Loop pack_scalars(const Request* request, object function, Loop loop, tuple inputs,
+                       char* packed):
+    """Return the loop to run, which is another if a scalar alone decides the result."""
+    cdef char* place = packed
+    cdef Loop constant
     cdef int index
     for index in range(request.input_count):
         if request.operands[index].layout == NULL:
-            if not store_quickly(packed, <cnp.dtype>loop.dtypes[index], inputs[index]):
-                memset(packed, 0, padded(loop.routine.itemsizes[index]))
-                PyArray_Pack(<cnp.dtype>loop.dtypes[index], packed, inputs[index])
-            packed += padded(loop.routine.itemsizes[index])
-    return 0
+            if not store_quickly(place, <cnp.dtype>loop.dtypes[index], inputs[index]):
+                constant = constant_comparison(function, loop, inputs)
+                if constant is not None:
+                    memset(packed, 0, request.scalar_size)
+                    return constant
+                pack_slowly(loop, index, inputs[index], place)
+            place += padded(loop.routine.itemsizes[index])
+    return loop
 
 
-cdef tuple saturated(tuple inputs, Loop loop):
-    """Replace the integer that overflowed with an infinity, which compares the same way."""
-    limits = np.iinfo(loop.input_dtypes[0])
-    return tuple([
-        (inf if value > 0 else -inf)
-        if type(value) is int and not limits.min <= value <= limits.max else value
-        for value in inputs])
+cdef bint reverse_backward_axes(int ndim, const int64_t* shape, int64_t* strides, int count,
+                                int64_t* shifts) noexcept:
+    """Turn round each axis along which no operand runs forwards, so that vector loops can run.
+
+    If it returns true, `shifts` has the bytes by which each operand's first item has moved.
+    """
+    cdef int axis, index
+    cdef bint has_turned = False
+    for axis in range(ndim):
+        for index in range(count):
+            if strides[index * ndim + axis] > 0:
+                break
+        else:
+            if not has_turned:
+                memset(shifts, 0, count * sizeof(int64_t))
+            has_turned = True
+            for index in range(count):
+                shifts[index] += strides[index * ndim + axis] * (shape[axis] - 1)
+                strides[index * ndim + axis] *= -1
+    return has_turned
 
 
 cdef Operation* lay_out(Draft* draft, const Request* request, Loop loop,
                         const int64_t* axes) except NULL:
     """Start the command with as few dimensions as will do, leaving room for its parameters."""
+    cdef int64_t shifts[MOST_OPERANDS]
+    cdef Region* region
     cdef int64_t shape[MOST_DIMENSIONS]
     cdef int64_t given[MOST_DIMENSIONS]
     cdef int64_t strides[MOST_OPERANDS * MOST_DIMENSIONS]
@@ -316,6 +350,8 @@ cdef Operation* lay_out(Draft* draft, const Request* request, Loop loop,
             broadcast_strides(operand, pitch, request.shape, given)
         for axis in range(pitch):
             strides[index * pitch + axis] = 0 if operand.layout == NULL else given[axes[axis]]
+    cdef bint has_turned = request.items and reverse_backward_axes(pitch, shape, strides,
+                                                                   request.count, shifts)
     cdef int ndim = merge_dimensions(pitch, shape, strides, request.count, pitch)
     cdef Operation* operation = reserve_operation(
         draft, APPLY, loop.encoded_name, request.count, max(ndim, 1),
@@ -330,23 +366,34 @@ cdef Operation* lay_out(Draft* draft, const Request* request, Loop loop,
                                            else itemsize_of(request.operands + index))
         for axis in range(ndim):
             strides_of(operation, index)[axis] = strides[index * pitch + axis]
+        if request.operands[index].layout != NULL:
+            region = regions_of(operation) + index
+            cover(region, request.operands + index, READ if index < request.input_count else WRITE)
+            if has_turned:
+                region.address += shifts[index]
+                region.low -= shifts[index]
+                region.high -= shifts[index]
     return operation
 
 
 cdef int fill_in(Draft* draft, Operation* operation, const Request* request, Loop loop,
-                 const char* scalars) except -1:
+                 const char* scalars, bint is_recorded) except -1:
     cdef Application* application = application_of(operation)
     cdef int64_t offset = <char*>(application + 1) - <char*>operation
     cdef int64_t itemsize, moved = 0
     cdef Policy policy
     cdef int index
-    application[0] = Application(&loop.routine, request.items, NULL, 0, 0, request.converts, True)
+    memset(application, 0, sizeof(Application))
+    application.routine, application.items = &loop.routine, request.items
+    application.converts = request.converts
     keep(draft, loop)
-    if loop.follows_errstate:
+    if loop.routine.is_ufunc and not loop.routine.bounded:
+        settings = capture_settings(draft, &loop.routine, is_recorded)
+        application.settings = NULL if settings is None else <PyObject*>settings
+    if loop.follows_errstate or request.casts:
         policy = current_policy(loop)
         keep(draft, policy)
-        application.policy = <PyObject*>policy
-        application.watched, application.fatal = policy.watched, policy.fatal
+        application.float_check = policy.check
     if request.converts:
         memcpy(conversions_of(application), request.conversions, request.count * sizeof(Conversion))
         offset += request.count * sizeof(Conversion)
@@ -359,8 +406,6 @@ cdef int fill_in(Draft* draft, Operation* operation, const Request* request, Loo
             regions_of(operation)[index] = Region(offset, 0, itemsize, itemsize, 0)
             offset += padded(itemsize)
         else:
-            cover(regions_of(operation) + index, request.operands + index,
-                  READ if index < request.input_count else WRITE)
             moved += min(request.operands[index].size, <int64_t>1 << 40)
     draft.command.length = measured_cost(&loop.routine, request.items)
     if draft.command.length < 0 or not loop.routine.bounded:  # it may be slow, so it is not brief
@@ -379,6 +424,8 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
     cdef int index
     if len(inputs) >= MOST_OPERANDS:
         raise TypeError(f"apply takes at most {MOST_OPERANDS - 1} inputs, not {len(inputs)}")
+    if len(inputs) == 1 and type(inputs[0]) is int and 1 << 63 <= inputs[0] < 1 << 64:
+        inputs = (np.uint64(inputs[0]),)  # as in NumPy, a lone int takes the dtype that holds it
     request.input_count = len(inputs)
     for index in range(request.input_count):
         types[index] = describe_input(draft, request.operands + index, inputs[index])
@@ -394,12 +441,7 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
         many_scalars = cnp.PyArray_EMPTY(1, <cnp.npy_intp*>&request.scalar_size, cnp.NPY_UINT8, 0)
         scalars = <char*>cnp.PyArray_DATA(many_scalars)
     if request.scalar_size:
-        try:
-            pack_scalars(&request, loop, inputs, scalars)
-        except OverflowError:
-            if function not in COMPARISONS or loop.input_dtypes[0].kind not in "iu":
-                raise
-            return draft_apply(draft, function, saturated(inputs, loop), out, make_output, maker)
+        loop = pack_scalars(&request, function, loop, inputs, scalars)
 
     order_axes(&request, axes)
     results = None if output_count == 1 else []
@@ -414,6 +456,6 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
             results.append(result)
 
     cdef Operation* operation = lay_out(draft, &request, loop, axes)
-    fill_in(draft, operation, &request, loop, scalars)
+    fill_in(draft, operation, &request, loop, scalars, maker is not None)
     application_of(operation).outputs_disjoint = disjoint
     return result if results is None else tuple(results)

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from hal.core.apply cimport application_of, can_stream
+from hal.core.apply cimport application_of, can_stream, needs_long_chunks
 from hal.core.bits cimport WRITE
 from hal.core.command cimport (
     APPLY,
@@ -75,7 +75,8 @@ cdef int list_streams(const Command* command, int64_t items, Stream* streams) no
         if (command.length == 0 or operation.ndim == 0
                 or command.length // regions_of(operation).itemsize != items):
             return 0
-    elif command.kind != APPLY or items_of(command) != items:
+    elif (command.kind != APPLY or items_of(command) != items
+          or needs_long_chunks(application_of(operation))):
         return 0
     for index in range(operation.region_count):
         if regions_of(operation)[index].access:

@@ -1,32 +1,32 @@
 cimport cython
+from cpython.object cimport PyObject
 
+from hal.core.command cimport Command
 from hal.core.loop cimport Loop
-from hal.native.fenv cimport FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW
+from hal.core.run cimport Pass, Run
 
 
-cdef extern from "<fenv.h>":
-    const int ANY_FLAG "(FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)"
+# What one np.errstate asks of one loop, in flags of fenv.h.
+cdef struct FloatCheck:
+    PyObject* policy  # NULL if nothing is checked
+    int watched  # those that are not ignored; or all, since a callback is told of all
+    int fatal  # those that raise
+    bint counts  # a callback or a log hears of each execution, where one warning does for a run
+    bint covers_loop  # and not only hal's casts
 
 
-# What one np.errstate asks of one loop. Called with flags of fenv.h, it reports them.
+# Called with flags, it reports those that come before the first fatal one.
 @cython.final
 cdef class Policy:
     cdef object errstate  # NumPy's own record of it, compared by identity
     cdef bytes name
     cdef dict settings
-    cdef int watched  # flags that are not ignored
-    cdef int fatal  # those that raise
+    cdef FloatCheck check
 
 
 cdef Policy current_policy(Loop loop)
-
-
-cdef inline const char* describe_flags(int flags) noexcept nogil:
-    """NumPy's words for the first of `flags`, in the order in which it reports them."""
-    if flags & FE_DIVBYZERO:
-        return "divide by zero"
-    if flags & FE_OVERFLOW:
-        return "overflow"
-    if flags & FE_UNDERFLOW:
-        return "underflow"
-    return "invalid value"
+# Warns, calls or raises now, as the calling thread's np.errstate asks.
+cdef int report_flags_now(const char* name, int flags) except -1
+# Reports all that one execution of a command raised. Returns 1 if that failed the command.
+cdef int report_flags(Run* run, const Pass* current, const Command* command,
+                      const FloatCheck* check, int flags) noexcept nogil

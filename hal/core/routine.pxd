@@ -19,6 +19,17 @@ cdef struct Routine:
     int input_count
     bint is_ufunc  # it may set a Python exception
     bint bounded  # no item takes long, whatever its values
+    # One thread runs a command of it, in no chain. It may wait for other threads, so it is never
+    # called with the GIL held.
+    bint is_serial
+    bint reads_special_errstate  # scipy.special.errstate, which each thread has its own of
+    bint needs_dense_outputs  # it may get an output wrong whose items do not lie side by side
+    int64_t misread_stride  # if not 0, the same holds while its first input has this stride
+    # Which operands of several dimensions pass through buffers, as they would in NumPy: those whose
+    # rows have gaps or run backwards, those whose rows repeat one item, or all.
+    bint buffers_strided_rows
+    bint buffers_repeated_rows
+    bint buffers_all_rows
     Meter meter  # of one GRAIN
     unsigned char alignment_masks[MOST_OPERANDS]
     int64_t itemsizes[MOST_OPERANDS]

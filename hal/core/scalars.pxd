@@ -1,10 +1,11 @@
 # The commonest scalars, stored without NumPy's general conversion, which costs as much as a call.
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from cpython.object cimport Py_TYPE, PyTypeObject
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs
-from libc.stdint cimport int16_t, int32_t, int64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, UINT64_MAX, uint64_t
 from libc.string cimport memcpy
 
 from hal.core.checks cimport PyLong_AsLongLongAndOverflow
@@ -40,40 +41,51 @@ cdef inline bint store_real(char* target, cnp.dtype dtype, double number) noexce
     return True
 
 
-cdef inline bint store_integer(char* target, cnp.dtype dtype, int32_t number) noexcept:
+cdef inline bint store_integer(char* target, cnp.dtype dtype, int64_t number) noexcept:
     cdef int size = dtype.itemsize
     cdef bint is_signed = cnp.PyTypeNum_ISSIGNED(dtype.type_num)
-    cdef int64_t end = <int64_t>1 << (8 * min(size, 4) - is_signed)
-    if not (-end if is_signed else 0) <= number < end:
+    cdef int64_t excess = number >> min(8 * size - is_signed, 63)  # the bits that are cut off
+    if excess != 0 and not (is_signed and excess == -1):
         return False
     cdef int16_t narrow = number
-    cdef int64_t wide = number
+    cdef int32_t half = number
     if size == 1:
         target[0] = number
     elif size == 2:
         memcpy(target, &narrow, 2)
     elif size == 4:
-        memcpy(target, &number, 4)
+        memcpy(target, &half, 4)
     else:
-        memcpy(target, &wide, 8)
+        memcpy(target, &number, 8)
+    return True
+
+
+cdef inline bint store_top_half(char* target, cnp.dtype dtype, object value) noexcept:
+    """Store an int of at least 2**63, if it fits a uint64 and the dtype is one."""
+    if not (cnp.PyTypeNum_ISUNSIGNED(dtype.type_num) and dtype.itemsize == 8
+            and value <= UINT64_MAX):
+        return False
+    cdef uint64_t number = PyLong_AsUnsignedLongLongMask(value)
+    memcpy(target, &number, 8)
     return True
 
 
 cdef inline bint store_quickly(char* target, cnp.dtype dtype, object value) noexcept:
-    """Store `value` as PyArray_Pack would, for a dtype in native order; or return false."""
+    """Store `value` as PyArray_Pack would, for a dtype in native order; or return false.
+
+    For an int and an integer dtype, false means that it does not fit.
+    """
     cdef int64_t whole
-    cdef int32_t half
     cdef int overflow
     if type(value) is float:
         return store_real(target, dtype, PyFloat_AS_DOUBLE(value))
     if type(value) is int:
         whole = PyLong_AsLongLongAndOverflow(value, &overflow)
-        half = <int32_t>whole
-        if overflow or half != whole:
-            return False
+        if overflow:
+            return overflow > 0 and store_top_half(target, dtype, value)
         if cnp.PyTypeNum_ISINTEGER(dtype.type_num):
-            return store_integer(target, dtype, half)
-        return store_real(target, dtype, half)
+            return store_integer(target, dtype, whole)
+        return store_real(target, dtype, whole)
     if Py_TYPE(value) != dtype.typeobj or not is_common_number(dtype.typeobj):
         return False
     if dtype.itemsize == 4:

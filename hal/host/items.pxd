@@ -1,11 +1,11 @@
 # Runs an elementwise command over a range of its items, on the calling thread.
-from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from hal.core.command cimport Command, Operation
 from hal.core.routine cimport MOST_OPERANDS
 from hal.core.run cimport Pass, Run
 from hal.native.kernel cimport MESSAGE_SIZE, Call
+from hal.native.sync cimport Atomic, load_relaxed, or_seq
 from hal.native.vector cimport LINE
 
 
@@ -23,10 +23,9 @@ cdef struct Hand:
     char* scratch
     void* thread_state  # NULL until the first ufunc
     int clear_flags  # floating-point flags that are known not to be raised
-    PyObject* last_policy  # with `last_flags`, spares the run's lock when every tile has an error
-    int last_flags
+    int flags  # the watched ones that the latest apply_to_items raised
     Call call
-    char* bindings[MOST_OPERANDS]
+    char* bindings[MOST_OPERANDS]  # set for each call, since a loop may move them along
     int64_t steps[MOST_OPERANDS]  # where they are not the command's own
     char message[MESSAGE_SIZE]
 
@@ -39,6 +38,12 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
                         int64_t begin, int64_t count, char* outbox) noexcept nogil
 cdef int transfer_items(Hand* hand, const Command* command, int64_t items, int64_t begin,
                         int64_t count) noexcept nogil
+
+
+cdef inline void pool_flags(Atomic* pooled, int flags) noexcept nogil:
+    """Add to the flags of a whole command, which are read once all threads have left it."""
+    if flags & ~load_relaxed(pooled):
+        or_seq(pooled, flags)
 
 
 cdef inline char* first_line(char* space) noexcept nogil:

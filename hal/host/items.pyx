@@ -10,6 +10,7 @@ from hal.core.command cimport (
     STRIDED,
     Command,
     Operation,
+    Region,
     regions_of,
     resolve,
     resolve_region,
@@ -17,12 +18,11 @@ from hal.core.command cimport (
     strides_of,
 )
 from hal.core.conversion cimport Conversion
-from hal.core.float_errors cimport describe_flags
+from hal.core.float_errors cimport FloatCheck
 from hal.core.routine cimport GRAIN, MOST_OPERANDS, Routine
-from hal.core.run cimport (
-    BAD_INDEX, BAD_NUMBER, fail_command, fail_with_raised, FAILED, Pass, remark, Run,
-)
-from hal.native.fenv cimport feclearexcept, fetestexcept
+from hal.core.run cimport BAD_INDEX, fail_command, fail_with_raised, FAILED, Pass, Run
+from hal.core.thread_settings cimport enter_settings, has_settings, restore_settings, SavedSettings
+from hal.native.fenv cimport ANY_FLAG, take_flags
 from hal.native.kernel cimport explain_status, INDEX_STATUS, MESSAGE_SIZE
 from hal.native.vector cimport LINE
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
@@ -54,7 +54,6 @@ cdef void open_hand(Hand* hand, Run* run, const Pass* current) noexcept nogil:
     hand.slots = current.slots
     hand.thread_state = NULL
     hand.clear_flags = 0
-    hand.last_policy = NULL
     open_call(&hand.call, hand.bindings, hand.message)
 
 
@@ -138,7 +137,36 @@ cdef struct Route:
     char* start
     const int64_t* strides  # of the box's dimensions
     char* packed  # the operand's own items, side by side: `start` itself or a buffer; else NULL
+    char* given  # where the loop finds them
+    bint is_buffered  # even if the loop could step through them where they are
     bint is_single  # one item stands for all
+
+
+cdef inline bint needs_dense_outputs(const Operation* operation) noexcept nogil:
+    cdef const Routine* routine = application_of(operation).routine
+    return routine.needs_dense_outputs or (
+        routine.misread_stride
+        and strides_of(operation, 0)[operation.ndim - 1] == routine.misread_stride)
+
+
+cdef inline bint is_better_buffered(const Operation* operation, const Routine* routine,
+                                    int index) noexcept nogil:
+    """Whether the loop would get an operand wrong in place, or be slow on it.
+
+    It is asked at each run, since a slot's binding may change the strides.
+    """
+    cdef const Region* region = regions_of(operation) + index
+    cdef int64_t step = strides_of(operation, index)[operation.ndim - 1]
+    cdef bint has_rows = operation.ndim > 1
+    if has_rows and routine.buffers_all_rows:
+        return True
+    if step == region.itemsize:
+        return False
+    if step == 0 and index < routine.input_count:
+        return (has_rows and routine.buffers_repeated_rows
+                and region.high - region.low > region.itemsize)
+    return (has_rows and routine.buffers_strided_rows
+            or index >= routine.input_count and needs_dense_outputs(operation))
 
 
 cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route* routes,
@@ -146,8 +174,10 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
     """Run the loop once over a box, passing through `buffer` whatever it cannot take in place."""
     cdef const Application* application = application_of(operation)
     cdef const Routine* routine = application.routine
+    cdef const FloatCheck* check = &application.float_check
     cdef Conversion conversion = Conversion(0, NOT_A_NUMBER, NOT_A_NUMBER)
     cdef Route* route
+    cdef const char* source
     cdef int64_t itemsize, count
     cdef int index, status
     cdef bint even
@@ -158,39 +188,49 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
             conversion = conversions_of(application)[index]
         even = steps_evenly(box, route.strides)
         steps[index] = route.strides[box.ndim - 1]
-        hand.bindings[index] = route.start
+        route.given = route.start
         route.packed = NULL
-        if even and not (conversion.swap or conversion.cast or routine.alignment_masks[index]
+        if even and not (route.is_buffered or conversion.swap or conversion.cast
+                         or routine.alignment_masks[index]
                          & (<uintptr_t>route.start | steps[index])):
             continue
-        route.is_single = even and steps[index] == 0 and index < routine.input_count
+        route.is_single = (even and steps[index] == 0 and index < routine.input_count
+                           and not route.is_buffered)
         count = 1 if route.is_single else box.items
         route.packed = route.start
         if not (even and conversion.cast and not conversion.swap
                 and is_plain(route.start, itemsize, steps[index])):
-            route.packed = hand.bindings[index] = buffer
+            route.packed = route.given = buffer
             buffer += whole_lines(count * itemsize)
         if conversion.cast:
-            hand.bindings[index] = buffer
+            route.given = buffer
             buffer += whole_lines(count * routine.itemsizes[index])
         steps[index] = 0 if route.is_single else routine.itemsizes[index]
-        if index >= routine.input_count:
+        # An unknown loop may read an output, or leave some of it as it was.
+        if index >= routine.input_count and (conversion.cast or not routine.buffers_all_rows):
             continue
+        source = route.start
         if not route.is_single and not (even and route.strides[box.ndim - 1] == itemsize):
             if copy_strided(&hand.run.context, route.packed, NULL, route.start, route.strides,
                             box.ndim, box.shape, itemsize):
                 return 1
-            route.start = route.packed
+            source = route.packed
         if conversion.swap:
-            swap_bytes(route.packed, route.start, count * itemsize, conversion.swap)
-        elif route.packed != route.start:
-            move_bytes(route.packed, route.start, count * itemsize)
+            swap_bytes(route.packed, source, count * itemsize, conversion.swap)
+        elif route.packed != source:
+            move_bytes(route.packed, source, count * itemsize)
         if conversion.cast:
-            cast_numbers(hand.bindings[index], conversion.loop_type, route.packed, conversion.cast,
-                         count)
+            cast_numbers(route.given, conversion.loop_type, route.packed, conversion.cast, count)
 
+    for index in range(operation.region_count):
+        hand.bindings[index] = routes[index].given
     hand.call.end[0] = box.items
-    status = routine.function(&hand.call)
+    if check.watched and not check.covers_loop:
+        hand.flags |= take_flags(check.watched)
+        status = routine.function(&hand.call)
+        take_flags(check.watched)
+    else:
+        status = routine.function(&hand.call)
     for index in range(routine.input_count, 0 if status else operation.region_count):
         route = routes + index
         if route.packed == NULL:
@@ -199,8 +239,10 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
         if application.converts:
             conversion = conversions_of(application)[index]
         if conversion.cast:
-            cast_numbers(route.packed, conversion.cast, hand.bindings[index], conversion.loop_type,
+            cast_numbers(route.packed, conversion.cast, route.given, conversion.loop_type,
                          box.items)
+            # Now, since the loop's next call may clear them or, in SciPy, take them for its own.
+            hand.flags |= take_flags(ANY_FLAG) & check.watched
         if conversion.swap:
             swap_bytes(route.packed, route.packed, box.items * itemsize, conversion.swap)
         if route.packed != route.start and copy_strided(
@@ -214,7 +256,8 @@ cdef int apply_in_rows(Hand* hand, const Operation* operation, char** origins, C
                        int64_t count, int64_t* steps) noexcept nogil:
     cdef const Routine* routine = application_of(operation).routine
     cdef int index, status, last = operation.ndim - 1
-    cdef int64_t _row
+    cdef int64_t row
+    cdef char* starts[MOST_OPERANDS]
     cdef int64_t pitches[MOST_OPERANDS]
     cdef Box box
     for index in range(operation.region_count):
@@ -223,14 +266,14 @@ cdef int apply_in_rows(Hand* hand, const Operation* operation, char** origins, C
     while count:
         find_box(cursor, count, 2, &box)
         for index in range(operation.region_count):
-            hand.bindings[index] = origins[index] + offset_at(cursor, strides_of(operation, index))
-        hand.call.end[0] = box.shape[box.ndim - 1]
-        for _row in range(box.shape[0] if box.ndim == 2 else 1):
+            starts[index] = origins[index] + offset_at(cursor, strides_of(operation, index))
+        for row in range(box.shape[0] if box.ndim == 2 else 1):
+            for index in range(operation.region_count):
+                hand.bindings[index] = starts[index] + row * pitches[index]
+            hand.call.end[0] = box.shape[box.ndim - 1]
             status = routine.function(&hand.call)
             if status:
                 return status
-            for index in range(operation.region_count):
-                hand.bindings[index] += pitches[index]
         pass_box(cursor, &box)
         count -= box.items
     return 0
@@ -249,9 +292,12 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     cdef Box box
     cdef uintptr_t bits
     cdef int64_t per_item = 1, uneven = 0  # bytes an item, of all operands and of those to pack
+    cdef int64_t converted = 0  # and of those that need a buffer even for one item
+    cdef int64_t size
     cdef const int64_t* strides
+    cdef const Conversion* conversion
     cdef int index, axis, status = 0
-    cdef bint needs_buffers = application.converts
+    cdef bint needs_buffer, needs_buffers = False
     for index in range(operation.region_count):
         origins[index] = locate_origin(hand, operation, index, begin)
         strides = strides_of(operation, index)
@@ -261,11 +307,18 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
         axis = operation.ndim - 1
         if axis and strides[axis - 1] != strides[axis] * shape_of(operation)[axis]:
             uneven += regions_of(operation)[index].itemsize
-        needs_buffers |= bits & routine.alignment_masks[index] != 0
-        per_item += regions_of(operation)[index].itemsize
-        if application.converts and conversions_of(application)[index].cast:
-            per_item += routine.itemsizes[index]
-    cdef int64_t capacity = CHAIN_TILE_BYTES // per_item
+        routes[index].is_buffered = is_better_buffered(operation, routine, index)
+        needs_buffer = routes[index].is_buffered or bits & routine.alignment_masks[index] != 0
+        size = regions_of(operation)[index].itemsize
+        if application.converts:
+            conversion = conversions_of(application) + index
+            needs_buffer |= conversion.swap != 0 or conversion.cast != NOT_A_NUMBER
+            size += routine.itemsizes[index] if conversion.cast else 0
+        needs_buffers |= needs_buffer
+        per_item += size
+        converted += size if needs_buffer else 0
+    cdef int64_t capacity = max(CHAIN_TILE_BYTES // per_item,
+                                <int64_t>(converted <= CHAIN_TILE_BYTES))
     cdef int64_t row = shape_of(operation)[operation.ndim - 1]
     cdef bint has_short_rows = 2 * row <= capacity and (needs_buffers or row * uneven <= SHORT_ROW)
     hand.call.steps = steps
@@ -288,20 +341,6 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     return status
 
 
-cdef int report_flags(Hand* hand, const Command* command, const Application* application,
-                      int flags) noexcept nogil:
-    feclearexcept(flags)
-    cdef int mild = flags & ~application.fatal
-    if mild and (application.policy != hand.last_policy or mild != hand.last_flags):
-        hand.last_policy, hand.last_flags = application.policy, mild
-        remark(hand.run, application.policy, mild)
-    if not flags & application.fatal:
-        return 0
-    snprintf(hand.message, MESSAGE_SIZE, "%s encountered in %s",
-             describe_flags(flags & application.fatal), (<Operation*>command.detail).name)
-    return fail_command(hand.run, hand.current, command, BAD_NUMBER, hand.message)
-
-
 cdef int report_status(Hand* hand, const Command* command, int status) noexcept nogil:
     if is_interrupted(&hand.run.context):
         return 1
@@ -310,18 +349,35 @@ cdef int report_status(Hand* hand, const Command* command, int status) noexcept 
                         explain_status(hand.message, status))
 
 
+cdef int apply_with_settings(Hand* hand, const Command* command, const Operation* operation,
+                             int64_t begin, int64_t count, char* outbox) noexcept nogil:
+    """For a thread that runs a recording under another errstate than it was recorded under."""
+    cdef SavedSettings saved
+    cdef int status = enter_settings(hand.run, hand.current, command,
+                                     application_of(operation).settings, &saved)
+    if not status:
+        status = apply_to_items(hand, command, operation, begin, count, outbox)
+    restore_settings(&saved)
+    return status
+
+
 cdef int apply_to_items(Hand* hand, const Command* command, const Operation* operation,
                         int64_t begin, int64_t count, char* outbox) noexcept nogil:
     cdef const Application* application = application_of(operation)
     cdef const Routine* routine = application.routine
     cdef const int64_t* steps = strides_of(operation, 0)  # of every region, given one dimension
     cdef uintptr_t irregular = operation.ndim > 1 or application.converts
-    cdef int index, status, flags, last = operation.region_count - 1
+    cdef int watched = application.float_check.watched
+    cdef int index, status, last = operation.region_count - 1
     cdef char* start = NULL
     cdef Raised raised
-    if application.watched & ~hand.clear_flags and fetestexcept(application.watched):
-        feclearexcept(application.watched)
-    hand.clear_flags = application.watched
+    if not routine.bounded and routine.is_ufunc:
+        if routine.reads_special_errstate and not has_settings(application.settings):
+            return apply_with_settings(hand, command, operation, begin, count, outbox)
+        take_flags(ANY_FLAG)  # SciPy would report those that earlier work left as its own
+    elif watched & ~hand.clear_flags:
+        take_flags(watched)
+    hand.clear_flags, hand.flags = watched, 0
     if routine.is_ufunc and hand.thread_state == NULL:
         hand.thread_state = lasting_thread_state()
     hand.call.state = routine.state
@@ -329,6 +385,9 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
         start = locate(hand, resolve_region(operation, index, hand.slots), begin * steps[index])
         irregular |= (<uintptr_t>start | steps[index]) & routine.alignment_masks[index]
         hand.bindings[index] = start
+    if not irregular and (routine.needs_dense_outputs or routine.misread_stride):
+        for index in range(routine.input_count, operation.region_count):
+            irregular |= is_better_buffered(operation, routine, index)
     if irregular:
         status = apply_in_boxes(hand, operation, begin, count)
     else:
@@ -344,8 +403,9 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
     if status:
         return report_status(hand, command, status)
     # Asked after every command, because many of NumPy's loops clear the flags.
-    flags = fetestexcept(application.watched) if application.watched else 0
-    return report_flags(hand, command, application, flags) if flags else 0
+    if watched:
+        hand.flags |= take_flags(watched)
+    return 0
 
 
 cdef int copy_items(Hand* hand, const Operation* operation, int64_t begin,

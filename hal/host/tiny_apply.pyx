@@ -4,22 +4,24 @@
 It is one call of the loop, with the GIL held. What is in any way unusual is left to the command.
 """
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Occurred
 from cpython.object cimport Py_TYPE, PyObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
 from hal.core.apply cimport MakeOutput, measured_cost
 from hal.core.brief cimport is_brief
+from hal.core.comparisons cimport constant_comparison
 from hal.core.conversion cimport is_same_number
-from hal.core.float_errors cimport ANY_FLAG, current_policy, Policy
+from hal.core.float_errors cimport current_policy, report_flags_now
 from hal.core.loop cimport find_loop, Loop
 from hal.core.operand cimport (
     describe_layout, descr_of, extents_of, itemsize_of, ndim_of, Operand, steps_of,
 )
 from hal.core.scalars cimport is_known_by_class, store_quickly
 from hal.host.items cimport open_call
-from hal.native.fenv cimport feclearexcept, fetestexcept
-from hal.native.kernel cimport Call, explain_status, INDEX_STATUS, MESSAGE_SIZE
+from hal.native.fenv cimport ANY_FLAG, fetestexcept, take_flags
+from hal.native.kernel cimport Call, explain_status, INDEX_STATUS, KernelFunction, MESSAGE_SIZE
 from hal.runtime.trace cimport is_tracing
 
 from hal.core.errors import ExecutionError, OutOfRangeError
@@ -32,8 +34,6 @@ cnp.import_array()
 
 cdef enum:
     MOST_INPUTS = 7
-
-ctypedef int (*RaisingKernel)(const Call* call) except *
 
 
 # The operands of a call, each as one row of items. The output follows the inputs.
@@ -100,24 +100,28 @@ cdef object make_like(const Rows* rows, cnp.dtype dtype, MakeOutput make_output)
 
 cdef int call_loop(Rows* rows, Loop loop) except -1:
     cdef char message[MESSAGE_SIZE]
-    cdef Policy policy
     cdef Call call
+    cdef KernelFunction function = loop.routine.function
     cdef int status, flags
     open_call(&call, rows.starts, message)
     call.end[0] = rows.items
     call.steps = rows.steps
     call.state = loop.routine.state
-    if loop.follows_errstate and fetestexcept(ANY_FLAG):
-        feclearexcept(ANY_FLAG)
-    status = (<RaisingKernel>loop.routine.function)(&call)
+    if loop.follows_errstate:
+        take_flags(ANY_FLAG)
+    if loop.routine.is_serial:
+        with nogil:
+            status = function(&call)
+    else:
+        status = function(&call)
+    if PyErr_Occurred() != NULL:
+        return -1
     if status:
         kind = OutOfRangeError if status == INDEX_STATUS else ExecutionError
         raise kind(explain_status(message, status).decode("utf-8", "replace"))
     flags = fetestexcept(ANY_FLAG) if loop.follows_errstate else 0
-    if flags:
-        policy = current_policy(loop)
-        if flags & policy.watched:
-            policy(flags)
+    if flags and flags & current_policy(loop).check.watched:
+        report_flags_now(loop.encoded_name, flags)
     return 0
 
 
@@ -145,15 +149,19 @@ cdef object applied_tiny(object function, tuple inputs, object out, MakeOutput m
         return None
 
     cdef Loop loop = find_loop(function, types, count)
+    for index in range(count):
+        if rows.operands[index].layout != NULL:
+            if not suits(&rows, loop, index):
+                return None
+        elif not store_quickly(rows.starts[index], <cnp.dtype>loop.dtypes[index], inputs[index]):
+            loop = constant_comparison(function, loop, inputs)
+            if loop is None:
+                return None
     cdef int64_t cost = measured_cost(&loop.routine, rows.items)
     # NumPy too keeps the GIL for a few items of any ufunc.
     if not (cost >= 0 and is_brief(cost) and (loop.routine.bounded or loop.routine.is_ufunc)
             and len(loop.output_dtypes) == 1):
         return None
-    for index in range(count):
-        if not (suits(&rows, loop, index) if rows.operands[index].layout != NULL else
-                store_quickly(rows.starts[index], <cnp.dtype>loop.dtypes[index], inputs[index])):
-            return None
     rows.steps[count] = loop.routine.itemsizes[count]
     if out is None:
         out = make_like(&rows, <cnp.dtype>loop.dtypes[count], make_output)

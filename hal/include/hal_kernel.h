@@ -19,7 +19,7 @@ typedef struct hal_grid {
 
 /* One call covers the box of items begin[axis] <= index < end[axis]. Calls run on many threads at
  * once, without the GIL. An elementwise kernel gets begin[0] == 0, and bindings that point at the
- * first item of the call. */
+ * first item of the call. They are set anew for each call, so it may move them along. */
 typedef struct hal_call {
     int64_t begin[3];
     int64_t end[3];

@@ -186,6 +186,8 @@ cdef void cast_numbers(void* dst, Number dst_type, const void* src, Number src_t
     cdef int64_t done = 0
     if is_complex(src_type) and is_complex(dst_type):
         cast_real(dst, part_of(dst_type), src, part_of(src_type), 2 * count)
+    elif src_type == TRUTH and size_of(dst_type) == 1:
+        cast_real(dst, TRUTH, src, UINT8, count)
     elif src_type <= LONG_DOUBLE and (dst_type <= LONG_DOUBLE or dst_type == TRUTH):
         cast_real(dst, dst_type, src, src_type, count)
     else:

@@ -237,7 +237,7 @@ def test_outputs_in_two_slots_may_interleave_but_not_overlap():
     commands.run({"a": halves, "b": halves})
     assert halves.tolist() == [[3, 3, 3, 1, 1, 1, 0]] * 4
     memory = np.zeros(29, int)
-    with pytest.raises(hal.ExecutionError, match="overlaps"):
+    with pytest.raises(hal.InvalidArgumentError, match="overlaps"):
         commands.run({"a": memory[1:], "b": memory[:-1]})
 
 
@@ -253,12 +253,11 @@ def test_the_temporaries_of_a_chain_take_no_memory():
     assert allocator.statistics.pooled_bytes < x.nbytes // 8  # a block would now lie in the pool
 
 
-def test_several_outputs_are_refused_among_strided_bindings_that_overlap():
+def test_several_outputs_may_lie_among_the_items_of_a_strided_binding():
     memory = np.zeros(8, int)
     with hal.device().command_buffer() as commands:
         commands.apply(
             np.divmod, 7, np.full(2, 2), out=(commands.slot("a", 4, int)[:2], memory[4:6])
         )
-    with pytest.raises(hal.InvalidArgumentError, match="several outputs"):
-        commands.run({"a": memory[::2]})
-    assert not memory.any()
+    commands.run({"a": memory[::2]})
+    assert memory.tolist() == [3, 0, 3, 0, 1, 1, 0, 0]
