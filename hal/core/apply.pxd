@@ -19,7 +19,6 @@ cdef struct Application:
     FloatCheck float_check
     PyObject* settings  # the Settings to run under; NULL for those of a new thread
     bint converts
-    bint outputs_disjoint  # known before any slot is bound
 
 
 # Returns a new ndarray or a temporary, in C order.

@@ -15,9 +15,7 @@ from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
 from hal.core.command cimport (
     APPLY,
     DETAIL_ALIGNMENT,
-    IN_SLOT,
     MOST_DIMENSIONS,
-    SLOT_SHIFT,
     Operation,
     Region,
     regions_of,
@@ -134,25 +132,21 @@ cdef int describe_outputs(Draft* draft, Request* request, Loop loop, object out)
     return 0
 
 
-cdef bint require_disjoint_outputs(const Request* request) except -1:
-    """Return whether the outputs stay disjoint however slots are bound."""
+cdef int require_disjoint_outputs(const Request* request) except -1:
+    """Those in slots are checked again once they are bound."""
     cdef const Operand* first
     cdef const Operand* second
     cdef int index, other
-    cdef bint certain = True
     for index in range(request.input_count, request.count):
         for other in range(index + 1, request.count):
             first = request.operands + index
             second = request.operands + other
             if first.layout == NULL or second.layout == NULL:
                 continue
-            if ((first.address | second.address) & IN_SLOT
-                    and (first.address ^ second.address) >> SLOT_SHIFT):
-                certain = False
-            elif share_bytes(layout_of(first), layout_of(second)):
+            if share_bytes(layout_of(first), layout_of(second)):
                 raise InvalidArgumentError(f"out[{index - request.input_count}] and "
                                            f"out[{other - request.input_count}] overlap")
-    return certain
+    return 0
 
 
 cdef int refuse_shapes(const Request* request) except -1:
@@ -433,7 +427,7 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
     cdef int output_count = len(loop.output_dtypes)
     request.count = request.input_count + output_count
     describe_outputs(draft, &request, loop, out)
-    cdef bint disjoint = output_count == 1 or require_disjoint_outputs(&request)
+    require_disjoint_outputs(&request)
     broadcast(&request)
     find_conversions(&request, loop)
 
@@ -457,5 +451,4 @@ cdef object draft_apply(Draft* draft, object function, tuple inputs, object out,
 
     cdef Operation* operation = lay_out(draft, &request, loop, axes)
     fill_in(draft, operation, &request, loop, scalars, maker is not None)
-    application_of(operation).outputs_disjoint = disjoint
     return result if results is None else tuple(results)

@@ -62,7 +62,7 @@ cdef bint runs_along_memory(const Walk* walk) noexcept:
 cdef int list_streams(const Command* command, int64_t items, Stream* streams) noexcept:
     """Count and store a command's operands, or return 0 if it is not elementwise over `items`."""
     cdef const Operation* operation = <Operation*>command.detail
-    cdef int index, other, count = 0
+    cdef int index, count = 0
     if command.kind <= FILL:
         if not 0 < command.length <= WIDEST_ITEM * <double>items or command.length % items:
             return 0
@@ -84,10 +84,6 @@ cdef int list_streams(const Command* command, int64_t items, Stream* streams) no
                                     regions_of(operation)[index].access & WRITE != 0, -1)
             if command.kind == STRIDED and not runs_along_memory(&streams[count].walk):
                 return 0
-            for other in range(count):  # two outputs that overlap must run alone, to be refused
-                if streams[other].written and command.kind == APPLY and may_overlap(
-                        &streams[other].walk, &streams[count].walk):
-                    return 0
             count += 1
     return count
 

@@ -3,6 +3,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from hal.core.apply cimport application_of
@@ -26,6 +27,8 @@ cnp.import_array()
 
 cdef enum:
     MOST_RESTRIDED = 16  # kept for each program
+    # With fewer, operands in different orders stay in the cache, and staging would not pay.
+    LEAST_TRANSPOSED_ITEMS = 1 << 16
     PITCH = MOST_DIMENSIONS + 1
 
 
@@ -79,7 +82,7 @@ cdef class Rewriter:
         return 0
 
     cdef bint rewrite(self, Draft* draft, const Command* command) except -1:
-        """Return false if an operand would have no strides, as after some reshapes."""
+        """Return false if it is better to stage the operands, or if one would have no strides."""
         if command.kind == BLOCKS:
             return self.rewrite_blocks(copy_command(draft, command))
         if command.kind == DISPATCH:
@@ -88,7 +91,7 @@ cdef class Rewriter:
             self.load_flat(command)
         else:
             self.load(<Operation*>command.detail)
-        if not self.map_regions():
+        if not self.map_regions() or command.kind == APPLY and self.needs_transposing():
             return False
         self.follow_memory()
         self.store(draft, command)
@@ -157,6 +160,36 @@ cdef class Rewriter:
                                                    self.shape, self.strides + index * PITCH):
                 return False
         return True
+
+    cdef bint needs_transposing(self) except -1:
+        """Whether the operands lie in different orders, and a binding is the cause.
+
+        A loop that strides across memory is several times slower than a transposing copy.
+        """
+        cdef const Region* region
+        cdef int64_t stride, least, items = 1
+        cdef int index, axis, innermost
+        cdef set orders = set()
+        cdef bint is_caused = False
+        for axis in range(self.ndim):
+            items *= self.shape[axis]
+        for index in range(self.count if items >= LEAST_TRANSPOSED_ITEMS else 0):
+            region = self.regions + index
+            least = innermost = -1
+            for axis in range(self.ndim):
+                stride = llabs(self.strides[index * PITCH + axis])
+                if self.shape[axis] > 1 and (least < 0 or stride <= least):
+                    least, innermost = stride, axis
+            if least == 0 or self.is_new_temporary(region):
+                continue
+            orders.add(innermost)
+            layout = self.layout_of(region)
+            if layout is not None:
+                # Staging copies whole rows, which must not be far more than the command uses.
+                if 2 * items * region.itemsize < layout.extents[0] * layout.packed[0]:
+                    return False
+                is_caused |= innermost != self.ndim - 1
+        return is_caused and len(orders) > 1
 
     cdef int choose_guide(self) except -2:
         """Return the operand whose order to follow: an output, else a strided input; or -1."""

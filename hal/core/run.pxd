@@ -85,7 +85,6 @@ cdef int fail_command(Run* run, const Pass* current, const Command* command, Fau
                       const char* message) noexcept nogil
 cdef int fail_with_raised(Run* run, const Pass* current, const Command* command,
                           Raised* raised) noexcept nogil  # takes its references
-cdef void remark(Run* run, PyObject* reporter, int flags) noexcept nogil  # merged by reporter
 
 # With the GIL, once the run is over and while its commands are alive.
 cdef object take_fault(Run* run)  # the exception that the fault stands for, or None

@@ -76,18 +76,6 @@ cdef int fail_with_raised(Run* run, const Pass* current, const Command* command,
     return 1
 
 
-cdef void remark(Run* run, PyObject* reporter, int flags) noexcept nogil:
-    lock(&run.lock)
-    cdef Remark* found = run.remarks
-    while found != NULL and found.reporter != reporter:
-        found = found.next
-    if found == NULL:
-        found = add_remark(run, reporter)
-    if found != NULL:
-        found.flags |= flags
-    unlock(&run.lock)
-
-
 cdef str to_text(const char* text):
     return PyUnicode_DecodeUTF8(<char*>text, strlen(text), "replace")
 

@@ -87,22 +87,24 @@ cdef inline int run_tile(Tiling* tiling, Hand* hand, int64_t begin, int64_t coun
 cdef int run_tiles(void* argument, int64_t begin, int64_t end) noexcept nogil:
     cdef Tiling* tiling = <Tiling*>argument
     cdef const Chain* chain = tiling.chain
-    cdef char space[3 * CHAIN_TILE_BYTES + LINE]
+    cdef char space[CHAIN_TILE_BYTES + LINE]  # no more, since the caller's stack may be 128 KiB
     cdef char* outbox = NULL
     cdef Block block
     cdef Hand hand
     cdef int64_t first = begin * tiling.tile, last = min(end * tiling.tile, chain.items)
     cdef int status = 0
-    cdef bint fits = chain.scratch_size <= 2 * CHAIN_TILE_BYTES
+    cdef int64_t outbox_size = CHAIN_TILE_BYTES if tiling.streams else 0
+    cdef bint fits = outbox_size + chain.scratch_size <= CHAIN_TILE_BYTES
     open_hand(&hand, tiling.run, tiling.current)
     hand.scratch = first_line(space)
-    if tiling.streams:
-        outbox = hand.scratch + 2 * CHAIN_TILE_BYTES
     if not fits:
-        if not acquire_block(&block, chain.scratch_size, LINE):
+        if not acquire_block(&block, outbox_size + chain.scratch_size, LINE):
             return fail_command(tiling.run, tiling.current, chain.links.command, OUT_OF_MEMORY,
                                 "no memory for a tile of the temporaries")
         hand.scratch = block.data
+    if tiling.streams:
+        outbox = hand.scratch
+        hand.scratch += outbox_size
     while first < last and not status:
         status = run_tile(tiling, &hand, first, min(tiling.tile, last - first), outbox)
         first += tiling.tile

@@ -20,11 +20,10 @@ from hal.core.command cimport (
 from hal.core.dispatch cimport ranges_meet
 from hal.core.float_errors cimport report_flags
 from hal.core.routine cimport GRAIN, MOST_OPERANDS
-from hal.core.run cimport FAILED, OUT_OF_MEMORY, Pass, Run, fail_command
+from hal.core.run cimport OUT_OF_MEMORY, Pass, Run, fail_command
 from hal.core.thread_settings cimport SavedSettings, Settings, enter_settings, restore_settings
-from hal.core.walk cimport Walk, interferes, may_overlap, walk_of
+from hal.core.walk cimport Walk, interferes, walk_of
 from hal.host.items cimport Hand, apply_to_items, first_line, open_hand, pool_flags
-from hal.host.marks cimport APART, MET, Meeting, meeting_of
 from hal.host.memory cimport Block, acquire_block, release_block
 from hal.native.sync cimport Atomic, add_relaxed, load_relaxed, now, store_relaxed
 from hal.native.vector cimport LINE, end_streaming
@@ -219,45 +218,31 @@ cdef inline bint is_harmless(const Operation* operation, const uint64_t* slots, 
         return True
     cdef uint64_t here = resolve(first.address, slots), there = resolve(second.address, slots)
     return not ranges_meet(first, here, second, there) or (
-        here == there and second.access != first.access and operation.ndim == 1
+        here == there and operation.ndim == 1
         and first.itemsize == second.itemsize
         and strides_of(operation, output)[0] == strides_of(operation, other)[0])
 
 
-cdef int apply_with_overlap(Run* run, const Pass* current, const Command* command) noexcept nogil:
-    cdef const Operation* operation = <Operation*>command.detail
-    cdef const Application* application = application_of(operation)
-    cdef int index, other, input_count = application.routine.input_count
-    cdef uint64_t endangered = 0  # a bit for each input that an output would overwrite too soon
-    cdef Walk output, operand
-    cdef Meeting meeting
-    for index in range(input_count, operation.region_count):
-        output = walk_of(operation, index, resolve_region(operation, index, current.slots))
-        for other in range(index):
-            operand = walk_of(operation, other, resolve_region(operation, other, current.slots))
-            if other < input_count:
-                endangered |= <uint64_t>interferes(&output, &operand) << other
-            elif not application.outputs_disjoint and may_overlap(&output, &operand):
-                meeting = meeting_of(&run.context, &output, &operand)
-                if meeting == MET:
-                    return fail_command(run, current, command, FAILED,
-                                        "two of its outputs are bound to memory that overlaps")
-                if meeting != APART:
-                    return fail_command(run, current, command, OUT_OF_MEMORY,
-                                        "no memory to tell whether its outputs overlap")
-    if endangered:
-        return apply_to_copies(run, current, command, endangered)
-    return share(run, current, command, operation)
+cdef bint is_endangered(const Operation* operation, const uint64_t* slots, int output,
+                        int source) noexcept nogil:
+    """Whether writing an output would overwrite items of an input too soon."""
+    cdef Walk written = walk_of(operation, output, resolve_region(operation, output, slots))
+    cdef Walk read = walk_of(operation, source, resolve_region(operation, source, slots))
+    return interferes(&written, &read)
 
 
 cdef int execute_apply(Run* run, const Pass* current, const Command* command) noexcept nogil:
     cdef const Operation* operation = <Operation*>command.detail
     cdef const Application* application = application_of(operation)
-    cdef int index, other
+    cdef int output, source
+    cdef uint64_t endangered = 0  # a bit for each input
     if application.items == 0:
         return 0
-    for index in range(application.routine.input_count, operation.region_count):
-        for other in range(index):
-            if not is_harmless(operation, current.slots, index, other):
-                return apply_with_overlap(run, current, command)
+    for output in range(application.routine.input_count, operation.region_count):
+        for source in range(application.routine.input_count):
+            if (not is_harmless(operation, current.slots, output, source)
+                    and is_endangered(operation, current.slots, output, source)):
+                endangered |= <uint64_t>1 << source
+    if endangered:
+        return apply_to_copies(run, current, command, endangered)
     return share(run, current, command, operation)

@@ -146,3 +146,17 @@ def test_a_strided_binding_may_hold_indices(device):
         cb.copy_blocks(y, x, src_index=cb.slot("index", 3, np.int64))
     cb.run({"index": np.arange(6)[::-2]})
     assert y.tolist() == [15, 13, 11]
+
+
+@pytest.mark.parametrize("orders", ["FFF", "FFC", "FCF", "CCF", "FCC"])
+def test_large_operands_in_different_orders(orders):
+    rng = np.random.default_rng(0)
+    a, b, out = (np.asarray(rng.random((301, 317)), order=order) for order in orders)
+    with hal.device().command_buffer() as cb:
+        x, y, z = (cb.slot(name, a.shape, a.dtype) for name in "xyz")
+        cb.apply(np.add, cb.apply(np.multiply, x, y), x, out=z)
+        cb.apply(np.subtract, z[1:], y[:-1], out=z[1:])
+    cb.run({"x": a, "y": b, "z": out})
+    expected = a * b + a
+    expected[1:] -= b[:-1]
+    assert np.array_equal(out, expected)

@@ -103,6 +103,24 @@ def test_stacks_have_room_whatever_the_default(run, limit, expected):
 
 
 @pytest.mark.unsanitized
+def test_a_casting_chain_fits_the_stack_of_a_small_thread(run):
+    run(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+
+        halves, sums = np.ones(1 << 20, ">f2"), np.zeros(1 << 20)
+        with device.command_buffer() as cb:
+            cb.apply(np.add, halves, src[: 1 << 20], out=sums)
+            cb.apply(np.subtract, sums, halves, out=sums)
+        threading.stack_size(128 << 10)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(cb.run).result()
+        assert np.array_equal(sums, src[: 1 << 20])
+        """
+    )
+
+
+@pytest.mark.unsanitized
 def test_transfers_fit_the_stack_of_a_small_thread(run):
     run(
         """
