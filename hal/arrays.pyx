@@ -15,6 +15,7 @@ from hal.core.tensors cimport is_tensor
 from hal.core.tiny cimport copied_tiny, filled_tiny
 from hal.core.transfers cimport draft_copy, draft_fill
 from hal.host.allocator cimport acquire_shared, zero_block
+from hal.host.eviction cimport watch_setrlimit
 from hal.host.memory cimport CACHE_LINE, Block, acquire_block, refuse_allocation, release_block
 from hal.host.shared cimport SharedBlock
 from hal.native.ndarray cimport array_on
@@ -75,8 +76,10 @@ cdef cnp.ndarray allocate(int ndim, const int64_t* shape, cnp.dtype dtype, Form 
         if not acquire_block(block, size, CACHE_LINE):
             refuse_allocation(size)
         pooled.size = size
+    if block.is_zero:
+        watch_setrlimit()
     if form.zero:
-        zero_block(block, size, None)
+        zero_block(block, size, CACHE_LINE, None)
     return array_on(block.data, dtype, ndim, <cnp.npy_intp*>shape, NULL,
                     cnp.NPY_ARRAY_WRITEABLE | (cnp.NPY_ARRAY_F_CONTIGUOUS if form.fortran else 0),
                     owner)

@@ -15,21 +15,26 @@ from hal.core.foreign cimport adopt
 from hal.core.immediate cimport run_now
 from hal.core.memory cimport Memory, hold, to_dtype
 from hal.host.buffer cimport HostBuffer, Ledger, add_live_bytes
-from hal.host.memory cimport (
-    Block, acquire_block, empty_pool, page_bytes, pool_limit, pooled_bytes, refuse_allocation,
-    zero_if_untouched,
-)
+from hal.host.eviction cimport empty_pool, update_cap, watch_setrlimit
+from hal.host.memory cimport Block, acquire_block, refuse_allocation, zero_lazily
+from hal.host.pages cimport page_bytes
 from hal.host.shared cimport SharedBlock
+from hal.host.shelves cimport idle_bytes
 from hal.native.methods cimport own_method
 from hal.native.sync cimport load_relaxed, replace_seq
-from hal.runtime.tuning cimport BRIEF_COST
+from hal.runtime.tuning cimport BRIEF_COST, RESIDENCY_CHECK_BYTES
 
+import os
+import sys
+from contextlib import suppress
 from importlib import import_module
 
 from hal.core.errors import InvalidArgumentError
 from hal.core.statistics import AllocatorStatistics
 
 cnp.import_array()
+
+cdef str HANDLES = "hal.host.handles"
 
 
 @cython.final
@@ -50,8 +55,8 @@ cdef class HostAllocator(Allocator):
         return AllocatorStatistics(
             live_bytes=load_relaxed(&self.ledger.live_bytes),
             peak_bytes=load_relaxed(&self.ledger.peak_bytes),
-            pooled_bytes=pooled_bytes(),
-            pool_limit=pool_limit())
+            pooled_bytes=idle_bytes(),
+            pool_limit=update_cap())
 
     def trim(self):
         """Give the pool's idle memory back to the system now."""
@@ -69,8 +74,10 @@ cdef class HostAllocator(Allocator):
             block = &buffer.shared.block
         elif not acquire_block(block, request.size, request.alignment):
             refuse_allocation(request.size)
+        if block.is_zero:
+            watch_setrlimit()
         if request.zero:
-            zero_block(block, request.size, self.device)
+            zero_block(block, request.size, request.alignment, self.device)
         place(buffer, block.data, request.size, request)
         count(self.ledger, request.size)
         buffer.ledger = self.ledger
@@ -114,12 +121,14 @@ cdef inline void count(Ledger ledger, int64_t size) noexcept:
         peak = load_relaxed(&ledger.peak_bytes)
 
 
-cdef int zero_block(Block* block, int64_t size, object device) except -1:
+cdef int zero_block(Block* block, int64_t size, int64_t alignment, object device) except -1:
     cdef Draft draft
     if size <= BRIEF_COST:
         memset(block.data, 0, size)
         return 0
-    zero_if_untouched(block)
+    if block.capacity >= RESIDENCY_CHECK_BYTES:
+        with nogil:
+            zero_lazily(block, alignment)
     if block.is_zero:
         return 0
     open_draft(&draft)  # it keeps nothing, so there is nothing to close
@@ -134,7 +143,18 @@ cdef int zero_block(Block* block, int64_t size, object device) except -1:
 
 cdef SharedBlock acquire_shared(int64_t size):
     # Imported on first need, since it brings in multiprocessing.
-    return <SharedBlock?>import_module("hal.host.handles").allocate_shared(size)
+    return <SharedBlock?>import_module(HANDLES).allocate_shared(size)
 
 
+def _import_handles_before_fork():
+    """A child that is forked while another thread imports a module waits for that one for ever.
+
+    In a Pool, one thread unpickles the first shared result as another replaces a worker.
+    """
+    if HANDLES in sys.modules or "multiprocessing.connection" in sys.modules:
+        with suppress(ImportError):  # the program may have given up the right to read it
+            import_module(HANDLES)
+
+
+os.register_at_fork(before=_import_handles_before_fork)
 own_method(HostAllocator, "allocate")

@@ -1,91 +1,111 @@
 """Sends shared memory through multiprocessing as handles. Plain pickle is left to copy it."""
 
-import functools
-import os
-import time
-from collections.abc import Callable
-from multiprocessing import util
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from hal.core import pickling
 from hal.core.buffer import Buffer
-from hal.host import shared
-from hal.host.buffer import HostBuffer
+from hal.core.errors import InvalidArgumentError
+from hal.host import channels, keeper_connect, shared
+from hal.host.channels import Handle
 
-# How long after sending a handle an exiting process waits for it to be received.
-LINGER_NANOSECONDS = 1_000_000_000
-# Below the priority at which multiprocessing flushes its queues.
-AFTER_QUEUES = -50
-
-Handle = tuple[int, int, int, int, tuple[int, int]]
+PICKLING_METHODS = "__reduce_ex__", "__reduce__", "__setstate__"
+HEAP_TYPE = 1 << 9  # of type.__flags__: its instances' state is all visible to Python
+WRITEABLE = 0x400  # of flags.num; `flags.writeable` warns for the results of np.broadcast_arrays
 
 
 def allocate_shared(size: int) -> shared.SharedBlock:
     """Return a block whose arrays and buffers multiprocessing will send as handles."""
-    _prepare_process(os.getpid())
-    return shared.allocate_block(size)
+    return shared.allocate_block(size, keeper_connect.connect_to_own)
 
 
-def _claim(handle: Handle) -> shared.SharedBlock:
-    _prepare_process(os.getpid())
-    return shared.claim(*handle)
+def _claim(handle: Handle) -> memoryview:
+    return memoryview(shared.claim_block(*handle, keeper_connect.connect))
 
 
-def _reduce_array(array: NDArray[Any]) -> Any:
-    found = None if array.dtype.hasobject else shared.locate(array)
-    if found is None:
-        return _reduce_private_array(array)
-    block, offset = found
-    layout = array.shape, array.dtype, offset, array.strides
-    return _rebuild_array, (block.send(), layout, array.flags.writeable)
+def _reduce(pickler: Any, operand: Any, block: shared.SharedBlock, offset: int) -> Any:
+    if isinstance(operand, Buffer):
+        if not operand.size:
+            return NotImplemented
+        flags = pickling.flags_of(operand)
+        return _rebuild_buffer, (channels.send(block), offset, operand.size, flags)
+    if isinstance(operand, np.void):  # an item of a structured array is a view of it
+        layout = (), operand.dtype, offset, ()
+        return _rebuild_record, (channels.send(block), layout, operand.flags.writeable)
+    return _reduce_array(pickler, operand, block, offset)
 
 
-def _rebuild_array(handle: Handle, layout: tuple[Any, ...], writable: bool) -> NDArray[Any]:
+def _reduce_array(pickler: Any, array: NDArray[Any], block: shared.SharedBlock, offset: int) -> Any:
+    kind = type(array)
+    plain = array if kind is np.ndarray else np.ndarray.view(array, type=np.ndarray)
+    if not plain.nbytes or plain.dtype.hasobject:
+        return NotImplemented
+    if not plain.flags.c_contiguous or offset + plain.nbytes > block.size:
+        start = plain.__array_interface__["data"][0] - offset
+        low, high = byte_bounds(plain)
+        if low < start or high > start + block.size:
+            raise InvalidArgumentError(
+                f"an array of shape {plain.shape} and strides {plain.strides} reaches outside its "
+                "block of shared memory"
+            )
+    state = None if kind is np.ndarray else _state_of(pickler, array)
+    layout = plain.shape, plain.dtype, offset, plain.strides
+    arguments = channels.send(block), layout, bool(plain.flags.num & WRITEABLE), kind
+    return _rebuild_array, arguments, state, None, None, _restore_state
+
+
+def _state_of(pickler: Any, array: NDArray[Any]) -> Any:
+    """Return what a subclass needs beside its items.
+
+    NumPy pickles no attributes. A class with a pickling of its own does so to keep them, but its
+    methods would copy the items too, so its attributes are sent as they are.
+    """
+    kind = type(array)
+    if kind not in pickler.dispatch_table and all(
+        getattr(kind, name) is getattr(np.ndarray, name) for name in PICKLING_METHODS
+    ):
+        return None
+    if any(
+        not base.__flags__ & HEAP_TYPE for base in kind.__mro__[: kind.__mro__.index(np.ndarray)]
+    ):
+        raise TypeError(
+            f"a {kind.__name__} cannot be sent as shared memory, since it keeps its state in C: "
+            "send np.asarray(array), or array.copy() for a copy"
+        )
+    return object.__getstate__(array)
+
+
+def _restore_state(array: NDArray[Any], state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(array).update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(array, name, value)
+
+
+def _rebuild_array(
+    handle: Handle, layout: tuple[Any, ...], writable: bool, kind: type = np.ndarray
+) -> NDArray[Any]:
     shape, dtype, offset, strides = layout
-    array: NDArray[Any] = np.ndarray(shape, dtype, memoryview(_claim(handle)), offset, strides)
-    array.flags.writeable = writable
+    array: NDArray[Any] = np.ndarray.__new__(kind, shape, dtype, _claim(handle), offset, strides)
+    np.ndarray.setflags(array, write=writable)
     return array
 
 
-def _reduce_buffer(buffer: HostBuffer) -> Any:
-    found = shared.locate(buffer)
-    if found is None:
-        return buffer.__reduce_ex__(4)
-    block, offset = found
-    return _rebuild_buffer, (block.send(), offset, buffer.size, pickling.flags_of(buffer))
+def _rebuild_record(handle: Handle, layout: tuple[Any, ...], writable: bool) -> Any:
+    return _rebuild_array(handle, layout, writable)[()]
 
 
 def _rebuild_buffer(handle: Handle, offset: int, size: int, flags: pickling.Flags) -> Buffer:
-    return pickling.wrap_received(memoryview(_claim(handle))[offset : offset + size], flags)
+    return pickling.wrap_received(_claim(handle)[offset : offset + size], flags)
 
 
-def _linger() -> None:
-    """Stay while a handle is on its way: a worker often exits right after its last result."""
-    while (sent := shared.last_unclaimed_send()) is not None:
-        if time.monotonic_ns() > sent + LINGER_NANOSECONDS:
-            return
-        time.sleep(0.001)
-
-
-def _linger_at_exit(_: object = None) -> None:
-    util.Finalize(None, _linger, exitpriority=AFTER_QUEUES)
-
-
-@functools.cache
-def _prepare_process(_pid: int) -> None:
-    """Register the finalizer early: a queue's thread may send after the exit has begun."""
-    _linger_at_exit()
-
-
-# A child of multiprocessing drops the finalizers that it was born with.
-util.register_after_fork(_linger, _linger_at_exit)
-
-_reduce_private_array: Callable[[NDArray[Any]], Any] = vars(ForkingPickler)["_extra_reducers"].get(
-    np.ndarray, np.ndarray.__reduce__
+# ForkingPickler.register goes by exact type, so it would miss subclasses, and it would displace
+# the reducers of others.
+ForkingPickler.reducer_override = shared.intercept_shared(  # type: ignore[method-assign]
+    _reduce, getattr(ForkingPickler, "reducer_override", None)
 )
-ForkingPickler.register(np.ndarray, _reduce_array)
-ForkingPickler.register(HostBuffer, _reduce_buffer)

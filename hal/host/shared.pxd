@@ -1,13 +1,11 @@
 cimport cython
 
+from hal.host.leases cimport Lease
 from hal.host.memory cimport Block
 
 
-cdef struct Segment
-
-
-# One use of a segment of shared memory.
+# One use of a block of shared memory.
 @cython.final
 cdef class SharedBlock:
-    cdef Segment* segment  # NULL in an object that no factory made
+    cdef Lease* lease  # NULL in an object that no factory made
     cdef Block block

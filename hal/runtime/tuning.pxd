@@ -28,14 +28,40 @@ cdef enum:  # The memory pool
     HEAP_BLOCK_LIMIT = 256 << 10
     # Idle memory is at most this fraction of what the process may use.
     POOL_FRACTION = 8
+    # Under RLIMIT_AS or RLIMIT_DATA it is at most this fraction of the room that is left ...
+    ADDRESS_SPACE_FRACTION = 16
+    # ... less what the sweeping thread takes itself: its stack, and an arena of glibc's malloc.
+    THREAD_ADDRESS_SPACE = 72 << 20
+    # How often that thread looks for a limit that was set without Python's knowledge.
+    LIMIT_POLL_NANOSECONDS = 100_000_000
+    # Live and idle memory exceed the peak of live memory by at most this fraction of it. With sizes
+    # rounded up by an eighth, a third makes 1.5 times what was asked for.
+    SPARE_FRACTION = 3
+    # They may always exceed it by this much, so that a program of small arrays is not evicted.
+    MIN_SPARE_BYTES = 1 << 20
+    # A thread checks that bound each time it has taken this much from the heap.
+    HEAP_GROWTH_STEP = 128 << 10
+    # At the bound, a block may be cut from an idle one up to this many times its size ...
+    MAX_SPLIT_RATIO = 8
+    # ... and a thread keeps this many of the tails. Each release of a head searches them.
+    MAX_TAILS = 16
     # The most that one thread keeps in heap blocks; malloc has a cache of its own behind it.
     SHELF_HEAP_BYTES = 8 << 20
     # An idle block goes back to the system after one to two of these.
     SWEEP_SECONDS = 4
     # From this size on, asking whether a block's pages are resident costs little beside a fill.
     RESIDENCY_CHECK_BYTES = 4 << 20
-    # Each idle segment of shared memory holds one of the process's file descriptors.
-    MOST_IDLE_SEGMENTS = 32
+    # From this size on calloc always gives untouched pages. So does `zeros` ...
+    LAZY_ZERO_BYTES = 32 << 20
+    # ... until this many arrays of that size in a row have been written all over.
+    DENSE_USES = 2
+    # Old pages are dropped by the sweeping thread from this size on. The caller must not be able
+    # to write much of the new ones in the time that it takes to wake.
+    BACKGROUND_UNMAP_BYTES = 128 << 20
+    # The idle shared blocks that a process keeps mapped. Allocating and receiving search them.
+    MAX_IDLE_SHARED_BLOCKS = 256
+    # Small shared blocks are mapped together, in windows of this size: mappings are limited.
+    SHARED_WINDOW_BYTES = 2 << 20
     # Shared pages are reserved in steps of this size, between which Ctrl-C is answered.
     RESERVE_STEP_BYTES = 8 << 20
 

@@ -1,6 +1,7 @@
 """The pool of host memory."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -175,6 +176,131 @@ except hal.ResourceExhaustedError:
 
 
 @pytest.mark.unsanitized
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+@pytest.mark.parametrize("when", ["before", "while live", "while idle", "from C"])
+def test_idle_memory_does_not_fail_numpy_under_a_limit(run_script, limit, when):
+    source = f"""
+import ctypes
+hal.empty(1)
+allowed = pages({0 if limit == "RLIMIT_AS" else 5}) + 400 * MiB
+
+def set_limit(when):
+    if when == "{when}":
+        resource.setrlimit(resource.{limit}, (allowed, -1))
+
+set_limit("before")
+arrays = [hal.empty(100 * MiB, np.uint8), hal.empty(100 * MiB, np.uint8, shared=True)]
+set_limit("while live")
+del arrays
+set_limit("while idle")
+if "{when}" == "from C":
+    ctypes.CDLL(None).setrlimit(resource.{limit}, (ctypes.c_long * 2)(allowed, -1))
+    assert soon(lambda: allocator.statistics.pooled_bytes == 0, 3)
+np.empty(320 * MiB, np.uint8)
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+def test_a_generous_limit_leaves_blocks_warm(run_script):
+    source = """
+resource.setrlimit(resource.RLIMIT_AS, (pages(0) + 4096 * MiB, -1))
+hal.full(48 * MiB, 7, np.uint8)
+assert hal.empty(48 * MiB, np.uint8)[-1] == 7
+"""
+    run_script(PRELUDE + source, env={"HAL_POOL_BYTES": str(256 * MiB)})
+
+
+def geometric(first, last, count):
+    return [int(size) for size in np.geomspace(first, last, count)]
+
+
+# Each step allocates its sizes together, while the step before it is still live.
+PATTERNS = {
+    "growing": [[size] for size in geometric(MiB, 60 * MiB, 80)],
+    "shrinking": [[size] for size in geometric(60 * MiB, MiB, 80)],
+    "many classes": np.random.default_rng(0).integers(1, 8 * MiB, (100, 5)).tolist(),
+    "large after small": [[size] * (7 * MiB // size) for size in geometric(20_000, 7 * MiB, 30)],
+    "small after large": [[size] * (7 * MiB // size) for size in geometric(7 * MiB, 20_000, 30)],
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("way", ["private", "shared", "both", "threads"])
+def test_live_and_idle_memory_stay_in_proportion_to_the_peak(allocator, pattern, way):
+    steps, peak = [[], []], 0
+
+    def take_step(number, sizes):
+        nonlocal peak
+        del steps[0]
+        shared = way == "shared" or (way == "both" and number % 3 == 0)
+        steps.append([hal.empty(size, np.uint8, shared=shared) for size in sizes])
+        live = sum(array.nbytes for step in steps for array in step)
+        peak = max(peak, live)
+        return (live + allocator.statistics.pooled_bytes) / max(peak, 4 * MiB)
+
+    for step in enumerate(PATTERNS[pattern]):
+        if way == "threads":
+            with ThreadPoolExecutor(1) as thread:
+                assert thread.submit(take_step, *step).result() <= 1.5
+        else:
+            assert take_step(*step) <= 1.5
+
+
+@pytest.mark.unsanitized
+def test_growing_an_array_takes_about_as_much_as_two_copies(run_script):
+    source = """
+before, array, piece = pages(1), np.ones(0, np.uint8), np.ones(MiB, np.uint8)
+for _ in range(64):
+    array = hal.concatenate([array, piece])
+assert array.all() and pages(1) - before < 1.5 * 128 * MiB
+"""
+    run_script(PRELUDE + source)
+
+
+def test_sizes_that_take_turns_share_one_warm_block(allocator):
+    large = hal.full(40 * MiB, 7, np.uint8)
+    address = large.ctypes.data
+    del large
+    for size in 24 * MiB, 40 * MiB, 17 * MiB, 40 * MiB:
+        array = hal.empty(size, np.uint8)
+        assert array.ctypes.data == address and (array == 7).all()
+        del array
+
+
+def test_a_block_that_was_cut_from_a_larger_one_outlives_the_rest(allocator):
+    hal.full(40 * MiB, 7, np.uint8)
+    head = hal.empty(24 * MiB, np.uint8)
+    assert allocator.statistics.pooled_bytes == 16 * MiB
+    allocator.trim()
+    other = hal.full(16 * MiB, 8, np.uint8)
+    assert (head == 7).all()
+    del head
+    assert allocator.statistics.pooled_bytes == 24 * MiB and (other == 8).all()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("size", [32 * MiB, 128 * MiB])
+@pytest.mark.parametrize(
+    "zeros", ["hal.zeros(size, np.uint8)", "allocator.allocate(size, alignment=4 * MiB).asarray()"]
+)
+def test_zeros_on_a_used_block_are_filled_only_if_they_will_be_used(run_script, zeros, size):
+    source = f"""
+size = {size}
+before = pages(1)
+allocator.allocate(size, alignment=4 * MiB, zero=False).fill(7)
+for step, is_filled in [(size, 0), (4096, 0), (4096, 0), (4096, 1), (size, 1), (size, 0)]:
+    array = {zeros}
+    assert array.ctypes.data % (4 * MiB) == 0 or "alignment" not in "{zeros}"
+    assert soon(lambda: (pages(1) - before > size // 2) == is_filled, 3), (step, is_filled)
+    assert not array[:: 4096 if step == 4096 else size // 2].any()
+    array[::step] = 1
+    del array
+"""
+    run_script(PRELUDE + source, env={"HAL_POOL_BYTES": str(1024 * MiB)})
+
+
+@pytest.mark.unsanitized
 def test_a_forked_child_starts_with_an_empty_working_pool(run_script):
     source = """
 import threading
@@ -219,3 +345,28 @@ def test_a_control_group_limits_memory(tmp_path, monkeypatch, membership, folder
     monkeypatch.delenv("HAL_POOL_BYTES", raising=False)
     assert capacity.idle_limit(8) == MiB // 8
     assert capacity.available_memory() == MiB - 1024
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"",
+        b"\n\n",
+        b"anon\nMemAvailable:",
+        b"anon x\nMemAvailable: -1 kB",
+        b"0",
+        b"\xff\0",
+        b"9" * 5000,
+    ],
+    ids=lambda text: repr(text[:8]),
+)
+@pytest.mark.parametrize("name", ["memory.max", "memory.stat", "meminfo"])
+def test_an_odd_file_sets_no_limit(tmp_path, monkeypatch, name, text):
+    files = {"memory.max": b"%d" % (64 * MiB), "membership": b"0::/", name: text}
+    for file, content in files.items():
+        (tmp_path / file).write_bytes(content)
+    monkeypatch.setattr(cgroups, "CGROUP_ROOT", str(tmp_path))
+    monkeypatch.setattr(cgroups, "PROCESS_CGROUPS", str(tmp_path / "membership"))
+    monkeypatch.setattr(capacity, "MEMINFO", str(tmp_path / "meminfo"))
+    assert capacity.available_memory() == capacity.usable_memory() >= 64 * MiB
+    assert (capacity.usable_memory() == 64 * MiB) == (name != "memory.max")
