@@ -1,5 +1,8 @@
 """New arrays, torch tensors as operands, and batches that leave DataLoader workers."""
 
+import multiprocessing
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -41,9 +44,70 @@ def zeroing_and_using(lib):
     return steps
 
 
-used = Row("`zeros`, then a write to each page, {size}", target=1, cases=SIZES[2:])
+used = Row(
+    "`zeros`, then a write to each page, {size}",
+    target=1,
+    cases=[*SIZES[2:], {"size": Size(256 * MiB)}],
+)
 used.side("hal")(zeroing_and_using(hal))
 used.side("numpy")(zeroing_and_using(np))
+
+
+def zeroing_a_used_block(lib):
+    def steps(size):
+        lib.full(size, 1, "u1")
+        array = yield "x = lib.zeros(size, 'u1'); x[size // 3] = 1; x"
+        assert array.sum() == 1, lib
+
+    return steps
+
+
+LARGE = [{"size": Size(size)} for size in (48 * MiB, 256 * MiB)]
+sparse = Row("`zeros` on a used block, then one write, {size}", target=1, cases=LARGE)
+sparse.side("hal")(zeroing_a_used_block(hal))
+sparse.side("numpy")(zeroing_a_used_block(np))
+
+GROWING = """
+import numpy as np, {lib} as lib
+
+def peak():
+    return next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if "VmHWM" in line)
+
+array, piece = np.ones(0, "u1"), np.ones(2 << 20, "u1")
+before = peak()
+for _ in range(100):
+    array = lib.concatenate([array, piece])
+assert array.all()
+print(peak() - before)
+"""
+
+
+def growing(lib):
+    def steps():  # in a process of its own, since the peak of a process never falls
+        command = [sys.executable, "-P", "-c", GROWING.format(lib=lib)]
+        yield Figure(int(subprocess.check_output(command)), "B")
+
+    return steps
+
+
+growth = Row("Peak memory while `concatenate` grows an array to 200 MiB", target=0.67)
+growth.side("hal")(growing("hal"))
+growth.side("numpy")(growing("numpy"))
+
+live = Row(
+    "Make and send a shared array of 800 B among {count:,} live ones",
+    limit=200e-6,
+    cases=[{"count": count} for count in (1000, 10_000)],
+)
+
+
+@live.side("hal")
+def _(count):
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    kept = [hal.zeros(100, shared=True) for _ in range(count)]
+    received = yield "writer.send(hal.zeros(100, shared=True)); reader.recv()"
+    assert received.shape == kept[0].shape and not received.any()
+
 
 clone = Row("`clone`, {size}", target=1, cases=SIZES)
 

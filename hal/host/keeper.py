@@ -5,24 +5,33 @@ has. The keeper knows which clients hold each block and which handles are on the
 a block out of the file when there are none. A client that dies closes its socket, which ends its
 holds. The keeper ends with its last client or handle, and the kernel frees the file.
 
-This file is run as a script, so it imports nothing of hal, and little else: someone is waiting.
+A new interpreter imports this file by itself while an allocation waits. So it imports nothing of
+hal, and only built-in modules: `socket` would double the time that it takes to start.
 """
 
+import _socket as socket
 import errno
 import mmap
 import os
 import resource
 import select
-import signal
-import socket
+import stat
 import struct
-import sys
 import time
-from collections.abc import Callable
 
 # A request is a kind and five numbers, and a reply is four numbers. Keeper has a method for each
 # kind, and keeper_link.pxd has the same letters.
 REQUEST, REPLY = struct.Struct("6q"), struct.Struct("4q")
+HANDLERS = {
+    "A": "allocate",
+    "R": "release",
+    "S": "send",
+    "C": "claim",
+    "H": "claim_held",
+    "F": "fork",
+    "I": "identify",
+    "Y": "synchronize",
+}
 SECRET_BYTES = 16
 # What a handle travels through.
 PIPE = 1  # known by its inode; an O_PATH descriptor of it comes with the request
@@ -33,7 +42,7 @@ UNKNOWN = 4
 POLL_SECONDS = 0.25
 # How long a handle outlives its channel: it may have been read, and not yet unpickled.
 GRACE_SECONDS, RUNNING_SENDER_GRACE_SECONDS, NETWORK_GRACE_SECONDS = 1, 10, 60
-PUNCH_STEP_BYTES = 16 << 20
+PUNCH_STEP_BYTES = 2 << 20
 
 
 def peer_credentials(connection: socket.socket) -> tuple[int, int]:
@@ -51,9 +60,12 @@ def unix_peer(inode: int) -> int | None:
     """
     sock_diag, by_family, is_request, show_peer, peer_attribute = 4, 20, 1, 4, 2
     request = struct.pack("BxxxiIIii", socket.AF_UNIX, -1, inode, show_peer, -1, -1)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, sock_diag) as kernel:
+    kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, sock_diag)
+    try:
         kernel.send(struct.pack("IHHII", 16 + len(request), by_family, is_request, 0, 0) + request)
         reply = kernel.recv(256)
+    finally:
+        kernel.close()
     if struct.unpack_from("H", reply, 4)[0] != by_family:
         if (error := -struct.unpack_from("i", reply, 16)[0]) == errno.ENOENT:
             return None
@@ -64,6 +76,8 @@ def unix_peer(inode: int) -> int | None:
 
 def pipe_has_reader(path_descriptor: int) -> bool:
     """Be a writer for a moment: one that stayed would keep the readers from seeing the end."""
+    if not stat.S_ISFIFO(os.fstat(path_descriptor).st_mode):
+        raise OSError("not a pipe")  # the keeper may have more rights than its client
     writer = os.open(f"/proc/self/fd/{path_descriptor}", os.O_WRONLY | os.O_NONBLOCK)
     try:
         poll = select.poll()
@@ -79,6 +93,47 @@ def is_running(process: int) -> bool:
     except OSError as error:
         return not isinstance(error, ProcessLookupError)
     return True
+
+
+class SparseFile:
+    """Gives out ranges of a file, and punches them out again in steps, between requests."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.end = 0  # of the ranges that have been given out
+        self.holes: dict[int, list[int]] = {}  # the offsets of punched ranges, by capacity
+        self.unpunched: list[tuple[int, int, int]] = []  # offset, capacity, bytes left to punch
+
+    def take(self, capacity: int) -> int:
+        """Return the offset of a range that reads as zeros."""
+        self.punch_all()  # before anyone takes more memory
+        if holes := self.holes.get(capacity):
+            return holes.pop()
+        self.end += capacity
+        return self.end - capacity
+
+    def free(self, offset: int, capacity: int) -> None:
+        in_file = min(capacity, max(os.fstat(self.descriptor).st_size - offset, 0))
+        self.unpunched.append((offset, capacity, in_file))
+
+    def punch_all(self) -> None:
+        while self.unpunched:
+            self.punch_some()
+
+    def punch_some(self) -> None:
+        offset, capacity, length = self.unpunched.pop()
+        if length:
+            start = (length - 1) // PUNCH_STEP_BYTES * PUNCH_STEP_BYTES
+            try:
+                with mmap.mmap(self.descriptor, length - start, offset=offset + start) as part:
+                    part.madvise(mmap.MADV_REMOVE)
+            except OSError:
+                return  # it may not be zeros, so it is not given out again
+            self.unpunched.append((offset, capacity, start))
+        elif offset + capacity == self.end:
+            self.end = offset
+        else:
+            self.holes.setdefault(capacity, []).append(offset)
 
 
 class Client:
@@ -140,7 +195,7 @@ class Channel:
 
 class Keeper:
     def __init__(self, listener: socket.socket, file: int) -> None:
-        self.listener, self.file = listener, file
+        self.listener, self.file = listener, SparseFile(file)
         self.secret = os.urandom(SECRET_BYTES)
         self.events = select.epoll()
         self.events.register(listener, select.EPOLLIN)
@@ -150,15 +205,14 @@ class Keeper:
         self.last_serial = 0
         self.unsettled: list[Block] = []  # let go of by a process that ended, or a closed channel
         self.channels: dict[tuple[int, int], Channel] = {}
-        self.holes: dict[int, list[int]] = {}  # the offsets of punched ranges, by capacity
-        self.end = 0  # of the ranges that have been given out
         self.descriptor: int | None = None  # the one that came with the present request
 
     def run(self) -> None:
         poll_at = 0.0
         while True:
             must_poll = self.channels or len(self.holders) > len(self.connected)
-            for descriptor, _ in self.events.poll(POLL_SECONDS if must_poll else None):
+            patience = 0 if self.file.unpunched else POLL_SECONDS if must_poll else None
+            for descriptor, _ in self.events.poll(patience):
                 if descriptor == self.listener.fileno():
                     self.accept()
                 else:
@@ -170,10 +224,12 @@ class Keeper:
                     return  # the kernel frees the rest, with the last mapping
             while self.unsettled:
                 self.settle(self.unsettled.pop())
+            if self.file.unpunched:
+                self.file.punch_some()
 
     def accept(self) -> None:
         try:
-            connection, _ = self.listener.accept()
+            connection = socket.socket(fileno=self.listener._accept()[0])  # type: ignore[attr-defined]
         except OSError:
             time.sleep(0.01)  # out of descriptors, until a client leaves
         else:
@@ -203,7 +259,7 @@ class Keeper:
                 self.admit(client, connection, request)
             else:
                 kind, *numbers = REQUEST.unpack(request)
-                if reply := HANDLERS[chr(kind)](self, client, *numbers):
+                if reply := getattr(self, HANDLERS[chr(kind)])(client, *numbers):
                     connection.send(REPLY.pack(*reply))
         except ConnectionError:
             pass  # it has died, which the next read will show
@@ -215,7 +271,8 @@ class Keeper:
         is_own_user = peer_credentials(connection)[1] == os.geteuid()
         if secret == self.secret or (is_own_user and not any(secret)):
             client.is_admitted = True
-            socket.send_fds(connection, [self.secret], [self.file])
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", self.file.descriptor)
+            connection.sendmsg([self.secret], [rights])
         else:
             self.disconnect(client)
 
@@ -227,9 +284,7 @@ class Keeper:
             del self.blocks[block.serial]
             block.early, is_hole = (), False
         elif may_grow:
-            holes = self.holes.get(capacity)
-            block, is_hole = Block(holes.pop() if holes else self.end, capacity, client), True
-            self.end = max(self.end, block.offset + capacity)
+            block, is_hole = Block(self.file.take(capacity), capacity, client), True
         else:
             return 0, 0, 0, 0
         self.last_serial = block.serial = self.last_serial + 1
@@ -291,6 +346,7 @@ class Keeper:
         client.process = process
 
     def synchronize(self, client: Client, *_: int) -> tuple[int, ...]:
+        self.file.punch_all()
         return 0, 0, 0, 0
 
     def disconnect(self, client: Client) -> None:
@@ -301,7 +357,7 @@ class Keeper:
         client.connection = None
         for block in [block for idle in client.idle.values() for block in idle]:
             self.leave_idle(block)
-            self.punch(block)
+            self.free(block)
         if not client.holds or not self.is_mapped_by(client.process):
             self.drop_holds(client)
 
@@ -309,7 +365,7 @@ class Keeper:
         """A process that closes all its descriptors, as a daemon does, keeps its mappings."""
         try:
             with open(f"/proc/{process}/maps", "rb") as maps:
-                inode = b" %d " % os.fstat(self.file).st_ino
+                inode = b" %d " % os.fstat(self.file.descriptor).st_ino
                 return any(inode in line and b"/memfd:" in line for line in maps)
         except OSError:
             return False
@@ -343,7 +399,7 @@ class Keeper:
         if any(block in client.holds for client in self.holders):
             return
         if block.maker is None or block.maker.connection is None:
-            self.punch(block)
+            self.free(block)
         elif block not in (idle := block.maker.idle.setdefault(block.capacity, {})):
             idle[block] = None
             block.maker.idle_bytes += block.capacity
@@ -353,50 +409,21 @@ class Keeper:
             del block.maker.idle[block.capacity][block]
             block.maker.idle_bytes -= block.capacity
 
-    def punch(self, block: Block) -> None:
+    def free(self, block: Block) -> None:
         del self.blocks[block.serial]
-        end = min(block.offset + block.capacity, os.fstat(self.file).st_size)
-        try:
-            for start in range(block.offset, end, PUNCH_STEP_BYTES):
-                with mmap.mmap(self.file, min(end - start, PUNCH_STEP_BYTES), offset=start) as part:
-                    part.madvise(mmap.MADV_REMOVE)
-        except OSError:
-            return  # a hole must read as zeros, so this range is not given out again
-        if block.offset + block.capacity == self.end:
-            self.end = block.offset
-        else:
-            self.holes.setdefault(block.capacity, []).append(block.offset)
-
-
-HANDLERS: dict[str, Callable[..., tuple[int, ...] | None]] = {
-    "A": Keeper.allocate,
-    "R": Keeper.release,
-    "S": Keeper.send,
-    "C": Keeper.claim,
-    "H": Keeper.claim_held,
-    "F": Keeper.fork,
-    "I": Keeper.identify,
-    "Y": Keeper.synchronize,
-}
+        self.file.free(block.offset, block.capacity)
 
 
 def main(listener: int, file: int) -> None:
     """Serve from a grandchild of the starter, which then has no child to wait for."""
     if os.fork():
-        return
+        os._exit(0)
     os.setsid()
     os.chdir("/")
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE:
-        signal.signal(number, signal.SIG_IGN)  # a program that is shutting down needs its memory
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with socket.socket(fileno=listener) as listening:
-        try:
-            Keeper(listening, file).run()
-        finally:
-            listening.shutdown(socket.SHUT_RDWR)  # a fork of the starter may have a copy
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
-    os._exit(0)
+    listening = socket.socket(fileno=listener)
+    try:
+        Keeper(listening, file).run()
+    finally:
+        listening.shutdown(socket.SHUT_RDWR)  # a fork of the starter may have a copy

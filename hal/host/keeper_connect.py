@@ -19,6 +19,8 @@ from hal.host import keeper
 ADDRESS = struct.Struct(f"=8sI{keeper.SECRET_BYTES}s")
 FAMILY_NAME_ATTEMPTS = 5
 ANSWER_SECONDS = 60
+# A program that is shutting down on one of these still needs its memory.
+IGNORED_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE
 
 # The socket, the memfd and the address. Whoever receives one owns both descriptors.
 Connection = tuple[int, int, bytes]
@@ -81,15 +83,20 @@ def _start_or_join(connection: socket.socket, name: bytes, file: int) -> None:
             return
         listener.listen(socket.SOMAXCONN)
         connection.connect(_path(name))  # first, since a keeper without clients ends
-        if not _spawn(listener.fileno(), file):
-            _fork(listener.fileno(), file)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, IGNORED_SIGNALS)  # the keeper inherits it
+        try:
+            if not _spawn(listener.fileno(), file):
+                _fork(listener.fileno(), file)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _spawn(listener: int, file: int) -> bool:
     """Start a keeper in a new interpreter, which shares none of this process's memory."""
     if getattr(sys, "frozen", False) or not sys.executable:
         return False
-    command = [sys.executable, "-S", "-P", keeper.__file__, str(listener), str(file)]
+    source = f"import sys; sys.path += sys.argv[1:]; import keeper; keeper.main({listener}, {file})"
+    command = [sys.executable, "-ISB", "-c", source, os.path.dirname(keeper.__file__)]
     null = subprocess.DEVNULL
     try:
         return not subprocess.call(

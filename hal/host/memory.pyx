@@ -18,8 +18,7 @@ from hal.host.shelves cimport (
 )
 from hal.native.sync cimport Atomic, add_relaxed, add_seq, load_relaxed, store_relaxed
 from hal.runtime.tuning cimport (
-    BACKGROUND_UNMAP_BYTES, DENSE_USES, HEAP_BLOCK_LIMIT, HEAP_GROWTH_STEP, LAZY_ZERO_BYTES,
-    MAX_SPLIT_RATIO, MAX_TAILS,
+    DENSE_USES, HEAP_BLOCK_LIMIT, HEAP_GROWTH_STEP, LAZY_ZERO_BYTES, MAX_SPLIT_RATIO, MAX_TAILS,
 )
 
 from hal.core.errors import ResourceExhaustedError
@@ -29,7 +28,8 @@ cdef extern from "pages.h" nogil:
     int thread_number "hal_thread_number"
 
 cdef int64_t page_size = page_bytes()
-# For each class, how many zeroed blocks in a row were then written all over. Relaxed: a hint.
+# For each class, how many zeroed blocks in a row were then written all over, or -1 if the last one
+# was not. Relaxed: it is a hint.
 cdef Atomic dense_uses[CLASSES]
 
 
@@ -178,8 +178,8 @@ cdef void release_mapped(Block* block) noexcept nogil:
     cdef Atomic* uses
     if block.is_sampled:
         uses = &dense_uses[class_of(block.capacity)]
-        store_relaxed(uses, load_relaxed(uses) + 1 if is_mostly_nonzero(
-            block.data, block.capacity) else 0)
+        store_relaxed(uses, max(load_relaxed(uses), 0) + 1 if is_mostly_nonzero(
+            block.data, block.capacity) else -1)
     if block.tail_shelf:
         rejoin_tail(block)
     cdef int64_t capacity = block.capacity
@@ -207,11 +207,13 @@ cdef void zero_lazily(Block* block, int64_t alignment) noexcept nogil:
     if block.is_zero:
         return
     cdef char* fresh
+    cdef int64_t uses = load_relaxed(&dense_uses[class_of(block.capacity)])
     if is_mostly_resident(block.data, block.capacity):
-        if not block.is_sampled or (
-                load_relaxed(&dense_uses[class_of(block.capacity)]) >= DENSE_USES):
+        if not block.is_sampled or uses >= DENSE_USES:
             return
-        if block.capacity >= BACKGROUND_UNMAP_BYTES and not block.tail_shelf:
+        # Dropping pages takes time too. Leave it to the sweeping thread if the new ones are not
+        # expected to fill up meanwhile.
+        if uses < 0 and not block.tail_shelf:
             fresh = map_pages(block.capacity, alignment)
             if fresh != NULL:
                 count_held(block.capacity)

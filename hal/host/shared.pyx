@@ -7,6 +7,7 @@ from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.errno cimport EINTR, EMFILE, ENFILE, errno
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
+from posix.mman cimport madvise
 
 from hal.core.buffer cimport Buffer
 from hal.host cimport leases
@@ -33,6 +34,9 @@ cdef extern from "<sys/mman.h>" nogil:
     enum:
         MFD_CLOEXEC
     int memfd_create(const char* name, unsigned int flags)
+
+cdef enum:
+    MADV_POPULATE_WRITE = 23  # older headers lack it
 
 cdef extern from "<fcntl.h>" nogil:
     int fallocate(int descriptor, int mode, int64_t offset, int64_t length)
@@ -104,15 +108,28 @@ cdef int take_connection(Link* link, tuple connection) except -1:
     return 0
 
 
-cdef int reserve(int file, int64_t offset, int64_t length) except -1:
+cdef int reserve_range(int file, const Lease* lease, int64_t start, int64_t length) noexcept nogil:
+    """Return an errno. fallocate locks the file, so that processes would take turns."""
+    if madvise(lease.data + start, length, MADV_POPULATE_WRITE) == 0:
+        return 0
+    # Linux before 5.14 has no such advice, and fallocate says better what went wrong.
+    return errno if fallocate(file, 0, lease.offset + start, length) != 0 else 0
+
+
+cdef int reserve(int file, const Lease* lease) except -1:
+    """Take the block's pages now, so that running out is an error and not a SIGBUS later."""
     cdef int64_t done = 0, step
     cdef int error
-    while done < length:
-        step = min(length - done, <int64_t>RESERVE_STEP_BYTES)
+    cdef bint is_in_file = False
+    while done < lease.capacity:
+        step = min(lease.capacity - done, <int64_t>RESERVE_STEP_BYTES) if is_in_file else 0
         with nogil:
-            error = errno if fallocate(file, 0, offset + done, step) != 0 else 0
+            if is_in_file:
+                error = reserve_range(file, lease, done, step)
+            else:  # unlike ftruncate, this never makes the file shorter
+                error = errno if fallocate(file, 0, lease.offset + lease.capacity - 1, 1) else 0
         if error == 0:
-            done += step
+            done, is_in_file = done + step, True
         elif error != EINTR:
             raise OSError(error, os.strerror(error))
         PyErr_CheckSignals()
@@ -143,7 +160,7 @@ cdef bint try_allocating(SharedBlock holder, int64_t capacity, bint may_grow,
         with nogil:
             note_growth(made.lent)
         try:
-            reserve(made.file, made.lease.offset, capacity)
+            reserve(made.file, made.lease)
         except BaseException:
             leases.drop_user(made.lease, False)
             raise

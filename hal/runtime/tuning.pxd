@@ -55,9 +55,6 @@ cdef enum:  # The memory pool
     LAZY_ZERO_BYTES = 32 << 20
     # ... until this many arrays of that size in a row have been written all over.
     DENSE_USES = 2
-    # Old pages are dropped by the sweeping thread from this size on. The caller must not be able
-    # to write much of the new ones in the time that it takes to wake.
-    BACKGROUND_UNMAP_BYTES = 128 << 20
     # The idle shared blocks that a process keeps mapped. Allocating and receiving search them.
     MAX_IDLE_SHARED_BLOCKS = 256
     # Small shared blocks are mapped together, in windows of this size: mappings are limited.

@@ -564,7 +564,7 @@ sys.frozen = True
 pipe, far_end = multiprocessing.Pipe()
 pipe.send(array := hal.zeros(3, shared=True))
 assert np.shares_memory(far_end.recv(), array)
-assert "keeper.py" not in open(f"/proc/{keeper()}/cmdline").read()
+assert "import keeper" not in open(f"/proc/{keeper()}/cmdline").read()
 """
     run_script(PRELUDE + source)
 
