@@ -10,7 +10,8 @@ cdef struct Block:
     bint is_zero  # fresh from the system
     bint is_shared  # its pages are a file's, and keep their bytes when they are dropped
     bint is_sampled  # handed out as zeros: its release notes how much of it was written
-    int tail_shelf  # if it was cut from a larger block, 1 + the shelf that has the rest
+    int fragment_shelf  # if it was cut from a larger block, where the rest of that is
+    int64_t whole  # the capacity of that block, or 0
 
 # The process's pool of host memory. Any thread may call these. False means out of memory.
 # `alignment` is a power of two.
@@ -20,3 +21,8 @@ cdef void release_block(Block* block) noexcept nogil  # does nothing if `data` i
 cdef void zero_lazily(Block* block, int64_t alignment) noexcept nogil
 cdef int64_t rounded_size(int64_t size) noexcept nogil  # -1 if no machine has that much
 cdef int refuse_allocation(object size) except -1
+
+
+cdef inline Block new_block(char* data, int64_t capacity, bint is_shared) noexcept nogil:
+    return Block(data, capacity, is_zero=False, is_shared=is_shared, is_sampled=False,
+                 fragment_shelf=0, whole=0)

@@ -12,13 +12,13 @@ from hal.host.eviction cimport (
 )
 from hal.host.pages cimport is_mostly_nonzero, is_mostly_resident, map_pages, page_bytes
 from hal.host.shelves cimport (
-    ADDRESS_BITS, CLASSES, SET_ASIDE, SHELVES, Idle, Shelf, class_of, count_heap_idle, count_held,
-    count_idle, current_epoch, give_back, give_back_all, lock_shelf, retire_record, round_to_class,
-    shelves, take, take_from_any, unlock_shelf,
+    ADDRESS_BITS, CLASSES, DISCARDED, FRAGMENTS, SHELVES, Idle, Shelf, class_of, count_heap_idle,
+    count_held, count_idle, current_epoch, give_back, lock_shelf, put_fragment, retire_record,
+    round_to_class, shelves, take, take_fragment, take_from_any, unlock_shelf,
 )
 from hal.native.sync cimport Atomic, add_relaxed, add_seq, load_relaxed, store_relaxed
 from hal.runtime.tuning cimport (
-    DENSE_USES, HEAP_BLOCK_LIMIT, HEAP_GROWTH_STEP, LAZY_ZERO_BYTES, MAX_SPLIT_RATIO, MAX_TAILS,
+    DENSE_USES, HEAP_BLOCK_LIMIT, HEAP_GROWTH_STEP, LAZY_ZERO_BYTES, MAX_SPLIT_RATIO,
 )
 
 from hal.core.errors import ResourceExhaustedError
@@ -69,46 +69,25 @@ cdef char* from_system(int64_t capacity, int64_t alignment) noexcept nogil:
     return data
 
 
-cdef bint split_larger(Block* block, int64_t alignment) noexcept nogil:
-    """Use the head of a larger block, so that sizes that take turns share their warm pages."""
-    cdef Idle* tail = take_from_any(class_of(block.capacity) + 1,
-                                    class_of(MAX_SPLIT_RATIO * block.capacity), alignment)
-    if tail == NULL:
-        return False
-    block.data = tail.data
-    count_idle(-block.capacity)
+cdef bint split_idle(Block* block, int64_t alignment) noexcept nogil:
+    """Cut the block from a larger one, so that sizes that take turns share their warm pages."""
     cdef Shelf* shelf = own_shelf()
-    block.tail_shelf = thread_number
-    lock_shelf(shelf)
-    tail[0] = Idle(shelf.newest[<int>SET_ASIDE], tail.data + block.capacity,
-                   tail.capacity - block.capacity, current_epoch())
-    shelf.newest[<int>SET_ASIDE] = tail
-    cdef int length = 1
-    while tail.next != NULL and length < MAX_TAILS:
-        tail = tail.next
-        length += 1
-    cdef Idle* surplus = tail.next
-    tail.next = NULL
-    unlock_shelf(shelf)
-    give_back_all(shelf, surplus)
+    cdef Idle* idle = take_fragment(shelf, block.capacity, alignment)
+    if idle == NULL and excess_bytes(block.capacity) > 0:
+        idle = take_from_any(class_of(block.capacity) + 1,
+                             class_of(MAX_SPLIT_RATIO * block.capacity), alignment)
+    if idle == NULL:
+        return False
+    block.data, block.whole, block.fragment_shelf = idle.data, idle.whole, thread_number - 1
+    if idle.capacity == block.capacity:
+        retire_record(idle)
+        return True
+    idle.data += block.capacity
+    idle.capacity -= block.capacity
+    count_idle(-block.capacity)
+    put_fragment(shelf, idle)
     sweep_later()
     return True
-
-
-cdef void rejoin_tail(Block* block) noexcept nogil:
-    """Make a split block whole again, unless its tail has been given back."""
-    cdef Shelf* shelf = &shelves.each[block.tail_shelf - 1]
-    cdef Idle** link = &shelf.newest[<int>SET_ASIDE]
-    lock_shelf(shelf)
-    while link[0] != NULL and link[0].data != block.data + block.capacity:
-        link = &link[0].next
-    cdef Idle* tail = link[0]
-    if tail != NULL:
-        link[0] = tail.next
-    unlock_shelf(shelf)
-    if tail != NULL:
-        block.capacity += tail.capacity
-        retire_record(tail)
 
 
 cdef bint acquire_block(Block* block, int64_t size, int64_t alignment) noexcept nogil:
@@ -116,15 +95,14 @@ cdef bint acquire_block(Block* block, int64_t size, int64_t alignment) noexcept 
         size = max(size, HEAP_BLOCK_LIMIT + 1)
     alignment = max(alignment, <int64_t>CACHE_LINE)
     cdef int64_t capacity = rounded_size(size)
-    block[0] = Block(NULL, capacity, is_zero=False, is_shared=False, is_sampled=False, tail_shelf=0)
+    block[0] = new_block(NULL, capacity, False)
     if capacity < 0:
         return False
     cdef int size_class = class_of(capacity)
     cdef Idle* idle = take(own_shelf(), size_class, alignment)
     if idle == NULL and capacity > HEAP_BLOCK_LIMIT and load_relaxed(&shelves.mapped_idle):
         idle = take_from_any(size_class, size_class, alignment)
-        if (idle == NULL and capacity % page_size == 0 and excess_bytes(capacity) > 0
-                and split_larger(block, alignment)):
+        if idle == NULL and capacity % page_size == 0 and split_idle(block, alignment):
             return True
     if idle != NULL:
         block.capacity = idle.capacity
@@ -150,7 +128,7 @@ cdef inline void release_to_heap(char* data, int64_t capacity) noexcept nogil:
     cdef bint fits = load_relaxed(&shelf.heap_idle) + capacity <= load_relaxed(
         &pool_state.shelf_heap_cap)
     if fits:
-        (<Idle*>data)[0] = Idle(newest[0], data, capacity, current_epoch())
+        (<Idle*>data)[0] = Idle(newest[0], data, capacity, current_epoch(), capacity)
         newest[0] = <Idle*>data
         count_heap_idle(shelf, capacity)
     unlock_shelf(shelf)
@@ -167,24 +145,27 @@ cdef inline void shelve_mapped(const Block* block, int list_number, int64_t epoc
         give_back(shelf, block.data, block.capacity, True)
         return
     count_idle(block.capacity)
-    lock_shelf(shelf)
-    idle[0] = Idle(shelf.newest[list_number], block.data, block.capacity, epoch)
-    shelf.newest[list_number] = idle
-    unlock_shelf(shelf)
+    idle[0] = Idle(NULL, block.data, block.capacity, epoch, block.capacity)
+    if list_number == FRAGMENTS:
+        idle.whole = block.whole
+        put_fragment(&shelves.each[block.fragment_shelf], idle)
+    else:
+        lock_shelf(shelf)
+        idle.next = shelf.newest[list_number]
+        shelf.newest[list_number] = idle
+        unlock_shelf(shelf)
     note_mapped_idle()
 
 
 cdef void release_mapped(Block* block) noexcept nogil:
     cdef Atomic* uses
-    if block.is_sampled:
-        uses = &dense_uses[class_of(block.capacity)]
-        store_relaxed(uses, max(load_relaxed(uses), 0) + 1 if is_mostly_nonzero(
-            block.data, block.capacity) else -1)
-    if block.tail_shelf:
-        rejoin_tail(block)
     cdef int64_t capacity = block.capacity
-    if capacity == round_to_class(capacity) and may_stay_idle(capacity):
-        shelve_mapped(block, class_of(capacity), current_epoch())
+    if block.is_sampled:
+        uses = &dense_uses[class_of(capacity)]
+        store_relaxed(uses, max(load_relaxed(uses), 0) + 1 if is_mostly_nonzero(
+            block.data, capacity) else -1)
+    if may_stay_idle(capacity) and (block.whole or capacity == round_to_class(capacity)):
+        shelve_mapped(block, FRAGMENTS if block.whole else class_of(capacity), current_epoch())
     else:
         give_back(own_shelf(), block.data, capacity, True)
 
@@ -213,13 +194,13 @@ cdef void zero_lazily(Block* block, int64_t alignment) noexcept nogil:
             return
         # Dropping pages takes time too. Leave it to the sweeping thread if the new ones are not
         # expected to fill up meanwhile.
-        if uses < 0 and not block.tail_shelf:
+        if uses < 0:
             fresh = map_pages(block.capacity, alignment)
             if fresh != NULL:
                 count_held(block.capacity)
-                shelve_mapped(block, SET_ASIDE, -1)
+                shelve_mapped(block, DISCARDED, -1)
                 request_sweep()
-                block.data, block.is_zero = fresh, True
+                block.data, block.is_zero, block.whole = fresh, True, 0
                 return
     block.is_zero = madvise(block.data, block.capacity, MADV_DONTNEED) == 0
 

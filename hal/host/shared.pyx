@@ -14,7 +14,7 @@ from hal.host cimport leases
 from hal.host.eviction cimport empty_pool, note_growth
 from hal.host.keeper_link cimport ADDRESS_BYTES, SEND, Link, Request, open_link
 from hal.host.leases cimport DONE, NEEDS_LINK, NO_MEMORY, Allocation, Lease, Outcome
-from hal.host.memory cimport Block, refuse_allocation, rounded_size
+from hal.host.memory cimport new_block, refuse_allocation, rounded_size
 from hal.host.pages cimport page_bytes
 from hal.runtime.tuning cimport HEAP_BLOCK_LIMIT, RESERVE_STEP_BYTES
 
@@ -88,8 +88,7 @@ cdef class SharedBlock:
 cdef SharedBlock hold(SharedBlock holder, Lease* lease):
     """`holder` is made first, so that no failure can lose the lease."""
     holder.lease = lease
-    holder.block = Block(lease.data, lease.capacity, is_zero=False, is_shared=True,
-                         is_sampled=False, tail_shelf=0)
+    holder.block = new_block(lease.data, lease.capacity, True)
     return holder
 
 

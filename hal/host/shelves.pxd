@@ -15,10 +15,10 @@ cdef enum:
     SHELVES = 64
     ADDRESS_BITS = 47  # no process has more address space
     CLASSES = 8 * (ADDRESS_BITS - 8)
-    # The last list has what no allocation may take: the tails of split blocks, which wait for
-    # their heads, and blocks that the sweeping thread is to unmap.
-    SET_ASIDE = CLASSES
-    LISTS = CLASSES + 1
+    # A shelf has a list for each class, and two more.
+    FRAGMENTS = CLASSES  # the idle parts of split blocks, of any size
+    DISCARDED = CLASSES + 1  # for the sweeping thread to unmap
+    LISTS = CLASSES + 2
 
 
 # A heap block holds its own record. A mapped one does not, since that would fault a page in.
@@ -27,6 +27,7 @@ cdef struct Idle:
     char* data
     int64_t capacity
     int64_t epoch
+    int64_t whole  # its capacity before it was split
 
 
 # All counts of bytes are relaxed: they steer eviction, and order nothing.
@@ -53,6 +54,10 @@ cdef Shelves shelves
 cdef void wait_for(Shelf* shelf) noexcept nogil
 # Takes the smallest mapped block in these classes from the first shelf that has one.
 cdef Idle* take_from_any(int first_class, int last_class, int64_t alignment) noexcept nogil
+# Takes the smallest fragment that has room, unless it is many times too large.
+cdef Idle* take_fragment(Shelf* shelf, int64_t capacity, int64_t alignment) noexcept nogil
+# Joins a fragment with its neighbours. If that makes a block whole, it goes back to its class.
+cdef void put_fragment(Shelf* shelf, Idle* fragment) noexcept nogil
 cdef void give_back(Shelf* shelf, char* data, int64_t capacity, bint mapped) noexcept nogil
 # Gives back a list that was taken off a shelf, and returns how many bytes were the heap's.
 cdef int64_t give_back_all(Shelf* shelf, Idle* idle) noexcept nogil

@@ -7,7 +7,7 @@ from posix.mman cimport munmap
 from hal.native.sync cimport (
     add_relaxed, load_relaxed, now, pthread_atfork, relax, replace_seq, sleep_while, store_relaxed,
 )
-from hal.runtime.tuning cimport SPIN_NANOSECONDS
+from hal.runtime.tuning cimport MAX_FRAGMENTS, MAX_SPLIT_RATIO, SPIN_NANOSECONDS
 
 
 cdef void wait_for(Shelf* shelf) noexcept nogil:
@@ -34,6 +34,55 @@ cdef Idle* take_from_any(int first_class, int last_class, int64_t alignment) noe
                 return idle
         unlock_shelf(shelf)
     return NULL
+
+
+cdef Idle* take_fragment(Shelf* shelf, int64_t capacity, int64_t alignment) noexcept nogil:
+    cdef Idle** link = &shelf.newest[<int>FRAGMENTS]
+    cdef Idle** best = NULL
+    cdef Idle* fragment = NULL
+    cdef int64_t largest = MAX_SPLIT_RATIO * capacity
+    lock_shelf(shelf)
+    while link[0] != NULL:
+        if capacity <= link[0].capacity <= largest and not (
+                <uintptr_t>link[0].data & (alignment - 1)):
+            best, largest = link, link[0].capacity
+        link = &link[0].next
+    if best != NULL:
+        fragment = best[0]
+        best[0] = fragment.next
+    unlock_shelf(shelf)
+    return fragment
+
+
+cdef void put_fragment(Shelf* shelf, Idle* fragment) noexcept nogil:
+    cdef Idle** link = &shelf.newest[<int>FRAGMENTS]
+    cdef Idle* other
+    cdef Idle* absorbed = NULL
+    cdef Idle* surplus = NULL
+    cdef int count = 1
+    lock_shelf(shelf)
+    while link[0] != NULL:
+        other = link[0]
+        if other.whole == fragment.whole and (other.data + other.capacity == fragment.data
+                                              or fragment.data + fragment.capacity == other.data):
+            fragment.data = min(fragment.data, other.data)
+            fragment.capacity += other.capacity
+            link[0] = other.next
+            other.next, absorbed = absorbed, other
+        elif count == MAX_FRAGMENTS:
+            surplus, link[0] = other, NULL
+        else:
+            link = &other.next
+            count += 1
+    link = &shelf.newest[class_of(fragment.whole) if fragment.capacity == fragment.whole
+                         else <int>FRAGMENTS]
+    fragment.next, fragment.epoch = link[0], current_epoch()
+    link[0] = fragment
+    unlock_shelf(shelf)
+    while absorbed != NULL:
+        other, absorbed = absorbed, absorbed.next
+        free(other)
+    give_back_all(shelf, surplus)
 
 
 cdef void give_back(Shelf* shelf, char* data, int64_t capacity, bint mapped) noexcept nogil:

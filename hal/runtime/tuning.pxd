@@ -43,8 +43,8 @@ cdef enum:  # The memory pool
     HEAP_GROWTH_STEP = 128 << 10
     # At the bound, a block may be cut from an idle one up to this many times its size ...
     MAX_SPLIT_RATIO = 8
-    # ... and a thread keeps this many of the tails. Each release of a head searches them.
-    MAX_TAILS = 16
+    # ... and a thread keeps this many idle fragments. It searches them when it finds no block.
+    MAX_FRAGMENTS = 16
     # The most that one thread keeps in heap blocks; malloc has a cache of its own behind it.
     SHELF_HEAP_BYTES = 8 << 20
     # An idle block goes back to the system after one to two of these.

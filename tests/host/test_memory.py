@@ -1,5 +1,6 @@
 """The pool of host memory."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,13 +90,14 @@ def test_an_absurd_size_is_refused_and_leaves_the_pool_alone(allocator, size, sh
     assert allocator.statistics.pooled_bytes == MiB
 
 
-def test_threads_never_get_the_same_block(allocator):
+@pytest.mark.parametrize("smallest", [1, 300_000])
+def test_threads_never_get_the_same_block(allocator, smallest):
     handed_over = []
     wrong = []
 
     def churn(mark):
         for size in np.random.default_rng(mark).integers(1, 600_000, 300):
-            array = hal.full(size >> (size % 12), mark, np.uint8)
+            array = hal.full(smallest + (size >> (size % 12)), mark, np.uint8)
             handed_over.append((mark, array))
             if len(handed_over) > 16:
                 owner, older = handed_over.pop(0)
@@ -262,10 +264,11 @@ def test_sizes_that_take_turns_share_one_warm_block(allocator):
     large = hal.full(40 * MiB, 7, np.uint8)
     address = large.ctypes.data
     del large
-    for size in 24 * MiB, 40 * MiB, 17 * MiB, 40 * MiB:
-        array = hal.empty(size, np.uint8)
-        assert array.ctypes.data == address and (array == 7).all()
-        del array
+    for sizes in [24], [40], [20, 20], [40], [16, 8, 16], [18, 18], [40]:
+        arrays = [hal.empty(size * MiB, np.uint8) for size in sizes]
+        assert arrays[0].ctypes.data == address and all(array[-1] == 7 for array in arrays)
+        assert not any(np.may_share_memory(*pair) for pair in itertools.combinations(arrays, 2))
+        del arrays
 
 
 def test_a_block_that_was_cut_from_a_larger_one_outlives_the_rest(allocator):
