@@ -1,5 +1,10 @@
 """Sends shared memory through multiprocessing as handles. Plain pickle is left to copy it."""
 
+import multiprocessing
+import operator
+import os
+from functools import partial
+from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -27,7 +32,34 @@ def _claim(handle: Handle) -> memoryview:
     return memoryview(shared.claim_block(*handle, keeper_connect.connect))
 
 
+class _Call:
+    """Is unpickled as the result of a call."""
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self.reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reduced
+
+
+# A parent that has not imported hal does so as it unpickles its worker's first handle, and may fork
+# meanwhile: see allocator._import_handles_before_fork. So that handle first has it register such a
+# hook, by way of the standard library alone.
+_fork_guards = []
+if multiprocessing.parent_process():
+    _fork_guards = [_Call(partial(os.register_at_fork, before=partial(import_module, __name__)))]
+
+
 def _reduce(pickler: Any, operand: Any, block: shared.SharedBlock, offset: int) -> Any:
+    reduced = _reduce_operand(pickler, operand, block, offset)
+    if reduced is NotImplemented or not (guards := _fork_guards[:]):
+        return reduced
+    _fork_guards.clear()
+    rebuild, arguments, *rest = reduced
+    return operator.call, (_Call(operator.getitem, (guards[0], rebuild), 1), *arguments), *rest
+
+
+def _reduce_operand(pickler: Any, operand: Any, block: shared.SharedBlock, offset: int) -> Any:
     if isinstance(operand, Buffer):
         if not operand.size:
             return NotImplemented

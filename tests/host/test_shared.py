@@ -407,6 +407,22 @@ if __name__ == "__main__":
 
 
 @pytest.mark.unsanitized
+def test_results_arrive_in_a_parent_that_forks_as_it_first_imports_hal(run_script):
+    source = """
+import multiprocessing, numpy
+
+def make(mark):
+    import hal
+    return hal.full(10, mark, shared=True)
+
+with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    results = pool.map_async(make, range(6), 1).get(30)
+assert [result[0] for result in results] == list(range(6))
+"""
+    run_script(source)
+
+
+@pytest.mark.unsanitized
 def test_live_blocks_take_neither_descriptors_nor_a_mapping_each(run_script):
     source = """
 def make(mark):
