@@ -21,6 +21,7 @@ from hal.host.shared import SharedBlock
 Handle = tuple[bytes, int, int, int, int]
 
 _DUMPS = ForkingPickler.dumps.__code__
+_IMPORTER = os.getpid()  # in the child of a plain os.fork, its parent
 
 
 def send(block: SharedBlock) -> Handle:
@@ -39,7 +40,7 @@ def send(block: SharedBlock) -> Handle:
             pass
     try:
         parent = multiprocessing.parent_process()
-        return block.send(kind, inode, (parent and parent.pid) or os.getpid(), path)
+        return block.send(kind, inode, (parent and parent.pid) or _IMPORTER, path)
     finally:
         if path >= 0:
             os.close(path)
