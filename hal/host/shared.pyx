@@ -107,35 +107,31 @@ cdef int take_connection(Link* link, tuple connection) except -1:
     return 0
 
 
-cdef int reserve_range(int file, const Lease* lease, int64_t start, int64_t length) noexcept nogil:
-    """Return an errno. fallocate locks the file, so that processes would take turns."""
-    if madvise(lease.data + start, length, MADV_POPULATE_WRITE) == 0:
-        return 0
-    # Linux before 5.14 has no such advice, and fallocate says better what went wrong.
-    return errno if fallocate(file, 0, lease.offset + start, length) != 0 else 0
+cdef int reserve(int file, const Lease* lease, int64_t start, int64_t end,
+                 bint populate) except -1:
+    """Take a block's pages now, so that running out is an error and not a SIGBUS later.
 
-
-cdef int reserve(int file, const Lease* lease) except -1:
-    """Take the block's pages now, so that running out is an error and not a SIGBUS later."""
-    cdef int64_t done = 0, step
+    fallocate locks the file, so processes take turns at it. Populating does not, and also clears
+    and maps the pages, but it needs Linux 5.14 and a file that is long enough.
+    """
+    cdef int64_t step
     cdef int error
-    cdef bint is_in_file = False
-    while done < lease.capacity:
-        step = min(lease.capacity - done, <int64_t>RESERVE_STEP_BYTES) if is_in_file else 0
+    while start < end:
+        step = min(end - start, <int64_t>RESERVE_STEP_BYTES)
         with nogil:
-            if is_in_file:
-                error = reserve_range(file, lease, done, step)
-            else:  # unlike ftruncate, this never makes the file shorter
-                error = errno if fallocate(file, 0, lease.offset + lease.capacity - 1, 1) else 0
+            if populate and madvise(lease.data + start, step, MADV_POPULATE_WRITE) == 0:
+                error = 0
+            else:
+                error = errno if fallocate(file, 0, lease.offset + start, step) != 0 else 0
         if error == 0:
-            done, is_in_file = done + step, True
+            start += step
         elif error != EINTR:
             raise OSError(error, os.strerror(error))
         PyErr_CheckSignals()
     return 0
 
 
-cdef bint try_allocating(SharedBlock holder, int64_t capacity, bint may_grow,
+cdef bint try_allocating(SharedBlock holder, int64_t size, int64_t capacity, bint may_grow,
                          object connect) except -1:
     cdef Allocation made
     cdef Outcome outcome
@@ -159,7 +155,9 @@ cdef bint try_allocating(SharedBlock holder, int64_t capacity, bint may_grow,
         with nogil:
             note_growth(made.lent)
         try:
-            reserve(made.file, made.lease)
+            last_page = max(size - 1, 0) & -page_bytes()
+            reserve(made.file, made.lease, last_page, capacity, populate=False)
+            reserve(made.file, made.lease, 0, last_page, populate=True)
         except BaseException:
             leases.drop_user(made.lease, False)
             raise
@@ -187,11 +185,11 @@ def allocate_block(int64_t size, connect):
     if lease != NULL:
         return hold(holder, lease)
     # A warm block needs no free memory. For a small one the check costs less than asking twice.
-    if capacity > HEAP_BLOCK_LIMIT and try_allocating(holder, capacity, False, connect):
+    if capacity > HEAP_BLOCK_LIMIT and try_allocating(holder, size, capacity, False, connect):
         return holder
     for is_last_try in (False, True):
         try:
-            if try_allocating(holder, capacity, True, connect):
+            if try_allocating(holder, size, capacity, True, connect):
                 return holder
         except OSError as error:
             if is_last_try:
