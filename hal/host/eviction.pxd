@@ -22,9 +22,10 @@ cdef struct IdleStore:
 cdef void set_other_store(const IdleStore* store) noexcept nogil
 # How much more than its bound the pool would hold with `coming` more live bytes.
 cdef int64_t excess_bytes(int64_t coming) noexcept nogil
-# Call once the pool holds more. `lent` of its idle bytes are live in other processes.
-cdef void enforce_bound(int64_t lent) noexcept nogil
-cdef void note_growth(int64_t lent) noexcept nogil  # the same, and reads the limits anew
+# `lent` of the pool's idle bytes are live in other processes. This one calls no other store.
+cdef void raise_peak(int64_t lent) noexcept nogil
+cdef void enforce_bound() noexcept nogil  # call once the pool holds more
+cdef void note_growth() noexcept nogil  # the same, and reads the limits anew
 cdef void enforce_cap() noexcept nogil
 cdef int64_t update_cap() noexcept nogil  # looks at the process's limits, and returns the cap
 cdef void start_sweeper() noexcept nogil

@@ -92,31 +92,30 @@ cdef void evict_bytes(int64_t wanted) noexcept nogil:
         trim_heap()
 
 
-cdef inline int64_t bound_for(int64_t live) noexcept nogil:
-    cdef int64_t peak = max(live, load_relaxed(&peak_live))
-    return peak + max(peak // SPARE_FRACTION, <int64_t>MIN_SPARE_BYTES)
-
-
 cdef int64_t excess_bytes(int64_t coming) noexcept nogil:
     cdef int64_t idle = idle_bytes(), held = held_bytes() + coming
-    return held - bound_for(held - idle)
+    cdef int64_t peak = max(held - idle, load_relaxed(&peak_live))
+    return held - peak - max(peak // SPARE_FRACTION, <int64_t>MIN_SPARE_BYTES)
 
 
-cdef void enforce_bound(int64_t lent) noexcept nogil:
-    # Eviction lowers `held` first, so in this order a block on its way out never counts as live.
+cdef void raise_peak(int64_t lent) noexcept nogil:
+    # Eviction lowers what is held first, so in this order a block on its way out is never live.
     cdef int64_t idle = idle_bytes()
-    cdef int64_t held = held_bytes()
-    cdef int64_t live = held - idle + lent, peak = load_relaxed(&peak_live)
+    cdef int64_t live = held_bytes() - idle + lent, peak = load_relaxed(&peak_live)
     if live > peak:
         replace_seq(&peak_live, peak, live)  # to lose a race is only to keep less
-    evict_bytes(held - bound_for(live))
 
 
-cdef void note_growth(int64_t lent) noexcept nogil:
+cdef void enforce_bound() noexcept nogil:
+    raise_peak(0)
+    evict_bytes(excess_bytes(0))
+
+
+cdef void note_growth() noexcept nogil:
     next_epoch()
     update_cap()
     enforce_cap()
-    enforce_bound(lent)
+    enforce_bound()
 
 
 cdef int64_t update_cap() noexcept nogil:

@@ -31,7 +31,6 @@ cdef struct Allocation:
     Lease* lease
     bint is_hole  # its pages are yet to be reserved
     int file  # open for as long as the lease has a user, unless the keeper dies
-    int64_t lent  # see eviction.enforce_bound
 
 # Any thread may call these, without the GIL. Those that return a lease add a user to it.
 # `link` is NULL or a new connection, which the call takes over.

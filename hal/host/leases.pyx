@@ -9,7 +9,9 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memmove
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
-from hal.host.eviction cimport IdleStore, may_stay_idle, note_mapped_idle, set_other_store
+from hal.host.eviction cimport (
+    IdleStore, may_stay_idle, note_mapped_idle, raise_peak, set_other_store,
+)
 from hal.host.keeper_link cimport (
     ADDRESS_BYTES, ALLOCATE, CLAIM, CLAIM_HELD, RELEASE, SYNCHRONIZE, Link, Reply, Request, ask,
     close_link, finish_fork, is_open, prepare_fork, request, tell,
@@ -267,7 +269,8 @@ cdef Outcome allocate_in(Store* store, Allocation* result, int64_t capacity,
     if not lease.is_counted:
         count_held(capacity)
     lease.is_counted, lease.made_in, lease.private_since = True, generation, forks
-    result[0] = Allocation(lease, reply.third, store.link.file, released_bytes - reply.fourth)
+    raise_peak(released_bytes - reply.fourth)  # under the lock, or a block could be sent meanwhile
+    result[0] = Allocation(lease, reply.third, store.link.file)
     return DONE
 
 

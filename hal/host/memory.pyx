@@ -57,7 +57,7 @@ cdef char* from_heap(int64_t capacity, int64_t alignment) noexcept nogil:
     (<char**>data)[-1] = start
     cdef int64_t obtained = add_relaxed(&own_shelf().heap_obtained, capacity)
     if obtained % HEAP_GROWTH_STEP + capacity >= HEAP_GROWTH_STEP:
-        enforce_bound(0)
+        enforce_bound()
     return data
 
 
@@ -65,7 +65,7 @@ cdef char* from_system(int64_t capacity, int64_t alignment) noexcept nogil:
     cdef char* data = map_pages(capacity, alignment)
     if data != NULL:  # it takes no memory until it is written, which is after the eviction
         count_held(capacity)
-        note_growth(0)
+        note_growth()
     return data
 
 

@@ -153,7 +153,7 @@ cdef bint try_allocating(SharedBlock holder, int64_t size, int64_t capacity, bin
         return False
     if made.is_hole:
         with nogil:
-            note_growth(made.lent)
+            note_growth()
         try:
             last_page = max(size - 1, 0) & -page_bytes()
             reserve(made.file, made.lease, last_page, capacity, populate=False)
