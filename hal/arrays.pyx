@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int64_t
 
+from hal.core.captured cimport wait_for_literal
 from hal.core.checks cimport to_size, to_wait
 from hal.core.command cimport MOST_DIMENSIONS
 from hal.core.draft cimport Draft, close_draft, open_immediate_draft
@@ -146,6 +147,8 @@ def full(shape, fill_value, dtype=None, order="C", *, bint shared=False):
         return array
     open_immediate_draft(&draft, True)
     try:
+        if isinstance(fill_value, (list, tuple)):
+            wait_for_literal(fill_value)
         draft_fill(&draft, array, fill_value, 0, None)
         run_now(&draft)
     finally:

@@ -7,6 +7,7 @@ import hal.kernels.ufuncs  # no-cython-lint: it registers ufuncs with core
 cimport hal.core.apply as core_apply
 from hal.arrays cimport new_array
 from hal.core.apply cimport draft_apply
+from hal.core.captured cimport wait_for_literal
 from hal.core.checks cimport to_wait
 from hal.core.draft cimport close_draft, Draft, open_immediate_draft
 from hal.core.guard cimport may_conflict
@@ -34,6 +35,9 @@ def apply(function, *inputs, out=None, wait=True):
         return result
     open_immediate_draft(&draft, may_wait)
     try:
+        for value in inputs if may_wait and may_conflict() else ():
+            if isinstance(value, (list, tuple)):
+                wait_for_literal(value)
         result = draft_apply(&draft, function, inputs, out, make_array, None)
         run_now(&draft)
         return result

@@ -1,5 +1,6 @@
 """The operations, run now."""
 from hal.core.blocks cimport draft_copy_blocks
+from hal.core.captured cimport wait_for_literal
 from hal.core.checks cimport to_wait
 from hal.core.dispatch cimport draft_dispatch
 from hal.core.draft cimport close_draft, Draft, open_immediate_draft
@@ -26,6 +27,8 @@ def fill(dst, pattern, offset=0, length=None, *, wait=True):
         return
     open_immediate_draft(&draft, may_wait)
     try:
+        if may_wait and isinstance(pattern, (list, tuple)):
+            wait_for_literal(pattern)
         draft_fill(&draft, dst, pattern, offset, length)
         run_now(&draft)
     finally:
@@ -65,6 +68,9 @@ def copy_blocks(dst, src, dst_index=None, src_index=None, block_size=None, axis=
         return
     open_immediate_draft(&draft, may_wait)
     try:
+        for index in (dst_index, src_index) if may_wait and may_conflict() else ():
+            if isinstance(index, (list, tuple)):
+                wait_for_literal(index)
         draft_copy_blocks(&draft, dst, src, dst_index, src_index, block_size, axis, skip)
         run_now(&draft)
     finally:

@@ -48,10 +48,11 @@ cdef Bound new_bound(Program program):
 cdef object capture_scalar(Slot slot, object value):
     if slot.shape or slot.access_bits & WRITE:
         raise TypeError(f"slot {slot.name!r} needs an array or buffer, not {type(value).__name__}")
+    cdef bint is_integer = isinstance(value, np.generic) and value.dtype.kind in "iu"
     if not np.can_cast(np.result_type(value, slot.dtype), slot.dtype, "same_kind") and not (
-            isinstance(value, np.integer) and slot.dtype.kind == "u"):
+            is_integer and slot.dtype.kind == "u"):
         raise InvalidArgumentError(f"slot {slot.name!r} is {slot.dtype}, and cannot hold {value!r}")
-    if isinstance(value, np.integer):
+    if is_integer:
         value = int(value)  # so that it is refused if it does not fit
     return convert_for(np.empty((), slot.dtype), value)
 

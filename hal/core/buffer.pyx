@@ -14,7 +14,7 @@ from hal.core.immediate cimport run_now
 from hal.core.mapping cimport (
     array_over, export_bytes, fit_shape, Mapping, open_mapping, prepare, require_mappable,
 )
-from hal.core.memory cimport Memory, new_view, to_dtype
+from hal.core.memory cimport check_owner, Memory, new_view, to_dtype
 from hal.core.operand cimport check_memory
 from hal.core.transfers cimport draft_copy, draft_fill, draft_read
 from hal.runtime.trace cimport is_tracing
@@ -118,6 +118,7 @@ cdef class Buffer(Mappable):
         try:
             if may_wait and may_conflict():
                 wait_for_conflicts(&mapping.bytes_used, 1, mapping.access_bits & READ)
+                check_owner(self)
             prepare(mapping)
         except BaseException:
             mapping.close()
@@ -180,7 +181,10 @@ cdef int expose(Buffer buffer, bint may_wait) except -1:
     cdef Access whole = Access(buffer.address, buffer.address + buffer.size,
                                buffer.access_bits & WRITE != 0)
     require_mappable(buffer, READ)
-    return wait_for_conflicts(&whole, 1, True) if may_wait and may_conflict() else 0
+    if may_wait and may_conflict():
+        wait_for_conflicts(&whole, 1, True)
+        check_owner(buffer)
+    return 0
 
 
 cdef int expose_for_export(Buffer buffer) except -1:

@@ -2,7 +2,7 @@
 cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent
 
-from hal.core.gated_calls cimport Closure, GatedCalls
+from hal.core.gated_calls cimport Closure, Gate, GatedCalls
 from hal.core.graph cimport Node, release_node
 from hal.core.payload cimport to_c_text
 from hal.core.reports cimport file_report
@@ -10,6 +10,7 @@ from hal.core.run cimport OUT_OF_MEMORY
 from hal.core.schedule cimport finish, mark_running
 from hal.core.waiting cimport set_current_call
 from hal.native.float_mode cimport swap_float_mode
+from hal.native.sync cimport store_seq
 from hal.runtime.service cimport cancel_reservation, reserve_thread
 from hal.runtime.signal_mask cimport adopt_signal_mask, current_signal_mask
 from hal.runtime.trace cimport close_span, is_tracing, open_span, Span
@@ -44,7 +45,7 @@ cdef class Call(Payload):
 
 
 cdef Closure closure_of(Call call):
-    return call.holder[0] if call.holder else call.weak_closure()
+    return call.holder.get() or call.weak_closure()
 
 
 cdef Call new_call(object function, tuple arguments):
@@ -54,19 +55,25 @@ cdef Call new_call(object function, tuple arguments):
     closure.function, closure.arguments = function, arguments
     closure.context = PyContext_CopyCurrent()
     cdef Call call = Call.__new__(Call)
-    call.holder, call.outcome, call.signal_mask = [closure], [None], current_signal_mask()
+    call.holder = Holder.__new__(Holder)
+    call.holder.closure, call.outcome, call.signal_mask = closure, [None], current_signal_mask()
     call.reservation = reserve_thread()
     if not call.reservation:
         raise ResourceExhaustedError("the system refuses to start a thread for a queued call")
     return call
 
 
-cdef int hold_behind(Call call, Gate gate) except -1:
-    cdef GatedCalls calls = gate.calls()
-    if calls is not None:
-        call.weak_closure = ref(call.holder[0])
-        calls.hold(call.holder, gate.value)
-    return 0
+cdef int hold_behind(Call call, list gates) except -1:
+    cdef Closure closure = call.holder.closure
+    cdef GatedCalls calls
+    cdef Gate gate
+    call.weak_closure, call.holder.closure = ref(closure), None
+    store_seq(&call.holder.shut_gates, 1)  # so that no gate is the last until all have been asked
+    for gate in gates:
+        calls = gate.calls()
+        if calls is not None:
+            calls.hold(call.holder, closure, gate.value)
+    return call.holder.open_gate(closure)
 
 
 cdef inline Node* node_of(Chore* chore) noexcept:

@@ -1,9 +1,10 @@
-cimport numpy as cnp
-
 from hal.core.draft cimport Draft
 
 
-# Returns an ndarray on `value`, an array or tensor, for a command that converts it at once where it
-# would otherwise read it when it runs. Queued writes to it have ended, and a recording of the
-# command refuses to run if the value has changed or would change.
-cdef cnp.ndarray capture_array(Draft* draft, object value, const char* name)
+# For a command that takes the value of an array or of other memory at once, and does not read it
+# when it runs. Queued writes to it end first, and work that would write it and also use the old
+# value is refused. If it `must_stay`, so is a run after it has changed.
+cdef int capture_value(Draft* draft, object value, const char* name, bint must_stay) except -1
+# Waits for queued writes to an array, or to those in nested lists, that an immediate call is about
+# to turn into numbers.
+cdef int wait_for_literal(object value) except -1

@@ -20,7 +20,7 @@ from hal.core.footprint cimport Footprint
 from hal.core.guard cimport may_conflict, wait_for_conflicts
 from hal.core.immediate cimport execute_here
 from hal.core.mapping cimport scoped_ranges
-from hal.core.memory cimport Slot, to_shape
+from hal.core.memory cimport Revocable, Slot, to_shape
 from hal.core.payload cimport to_c_text
 from hal.core.program cimport new_addresses, require_same_slot
 from hal.core.run cimport (
@@ -423,6 +423,8 @@ cdef Batch take_batch(Backend device, tuple command_buffers, object bindings, ob
     if waits and may_conflict():
         footprint = batch.footprint()  # only kernels, of unknown cost, read what they write
         wait_for_conflicts(footprint.accesses, footprint.count, batch.cost == INT64_MAX)
+        for revocable in batch.revocables or ():  # other threads have run meanwhile
+            (<Revocable>revocable).check()
     begin_writes(batch)
     for index in range(len(programs)):
         commands = <CommandBuffer>command_buffers[index]

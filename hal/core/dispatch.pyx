@@ -7,14 +7,14 @@ from libc.string cimport memcmp, memset
 
 from hal.core.backend cimport Backend
 from hal.core.bits cimport FOR_CONSTANT, FOR_DISPATCH, READ, WRITE
-from hal.core.captured cimport capture_array
+from hal.core.captured cimport capture_value
 from hal.core.checks cimport PyLong_AsLongLongAndOverflow
 from hal.core.command cimport DISPATCH, MOST_REGIONS, ON_DEVICE, Operation, Region, regions_of
 from hal.core.draft cimport Draft, keep, reserve_operation
 from hal.core.executable cimport (
     MOST_BINDINGS, MOST_CONSTANTS, Kernel, Parameter, store_constant, to_axes, to_workgroup,
 )
-from hal.core.foreign cimport adopt, is_array
+from hal.core.foreign cimport is_array
 from hal.core.memory cimport BufferView, new_layout
 from hal.core.operand cimport (
     Operand, cover, descr_of, describe, extents_of, ndim_of as layout_ndim, require_distinct_items,
@@ -84,7 +84,7 @@ cdef int describe_grid(Draft* draft, Given* given, Kernel kernel, object grid, o
     if (isinstance(grid, (int, tuple, list, float, str)) or grid is None
             or cnp.PyArray_CheckScalar(grid)):
         if cnp.PyArray_Check(grid):
-            capture_array(draft, grid, "grid")
+            capture_value(draft, grid, "grid", False)
         given.grid_ndim = to_axes(given.grid.size, grid, "grid", 1)
     else:
         given.grid_ndim = 0
@@ -119,20 +119,6 @@ cdef inline int ndim_of(const Operand* operand) noexcept:
     return 1 if operand.layout == NULL else layout_ndim(operand)
 
 
-cdef bint is_read_late(Draft* draft, const Parameter* parameter, object value) except -1:
-    """Whether a constant is in memory that the command can read as it is, when it runs."""
-    if not is_array(value):
-        return type(value) is BufferView
-    cdef cnp.ndarray array = adopt(value, parameter.name)
-    if array.ndim:  # storing it as a constant will refuse it
-        return False
-    if (not draft.runs_now and cnp.PyArray_ISNUMBER(array) and cnp.PyArray_ISNOTSWAPPED(array)
-            and (parameter.dtype == NULL or array.descr == <object>parameter.dtype)):
-        return True
-    capture_array(draft, value, parameter.name)
-    return False
-
-
 cdef int describe_arguments(Draft* draft, Given* given, Kernel kernel, tuple arguments) except -1:
     cdef const Parameter* parameter
     cdef Operand* operand
@@ -151,13 +137,15 @@ cdef int describe_arguments(Draft* draft, Given* given, Kernel kernel, tuple arg
             given.geometry_count += 2 + 2 * ndim_of(operand)
             if operand.layout != NULL:
                 given.forms[index] = Form(descr_of(operand), ndim_of(operand))
-        elif not is_python_number(value) and is_read_late(draft, parameter, value):
+        elif type(value) is BufferView:
             describe(draft, operand, value, parameter.name, READ, FOR_READING)
             if ndim_of(operand):
                 raise TypeError(f"{parameter.name.decode()} of {kernel!r} is a scalar, "
                                 f"not a view of shape {value.shape}")
             given.scalar_count += 1
         else:
+            if not is_python_number(value) and is_array(value):
+                capture_value(draft, value, parameter.name, False)
             operand.layout = NULL
             continue
         if parameter.check != NULL and operand.layout != NULL:

@@ -23,6 +23,7 @@ cdef struct Draft:
     bint has_slots
     bint runs_now
     bint may_wait  # for queued work that conflicts with what the call itself reads or writes
+    bint has_waited  # so other threads may have replaced the memory of a Revocable
     bint may_write_revocable  # a destination may belong to a Revocable
     int kept_count
     PyObject* kept[INLINE_KEPT]  # owned: what must outlive the command
@@ -44,7 +45,7 @@ cdef inline void open_draft(Draft* draft) noexcept:
     draft.command.detail_size = 0
     draft.device = NULL
     draft.off_host = False
-    draft.has_slots = draft.runs_now = draft.may_write_revocable = False
+    draft.has_slots = draft.runs_now = draft.has_waited = draft.may_write_revocable = False
     draft.may_wait = True
     draft.kept_count = 0
     draft.more_kept = NULL

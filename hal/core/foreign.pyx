@@ -15,6 +15,8 @@ from hal.core.memory cimport adopted_array, hold, owner_of
 from hal.core.tensors cimport adopt_tensor, convert_with_torch, is_tensor, TensorStorage
 
 import sys
+from array import array as flat_array
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from hal.core.errors import FailedPreconditionError, HalError, InvalidArgumentEr
 cnp.import_array()
 
 cdef dict loaded_modules = sys.modules
+cdef tuple FLAT_SEQUENCES = (range, bytearray, memoryview, flat_array)
 cdef object PLAIN_UFUNC = np.ndarray.__array_ufunc__
 cdef object PLAIN_FUNCTION = np.ndarray.__array_function__
 
@@ -128,25 +131,38 @@ cdef int require_plain_subclass(object array, const char* name) except -1:
     return 0
 
 
-cdef int require_plain_within(object value, const char* name, int depth) except -1:
+cdef int collect_arrays(object value, list arrays, const char* name, int depth) except -1:
     if cnp.PyArray_Check(value):
         if not cnp.PyArray_CheckExact(value):
             require_plain_subclass(value, name)
         if cnp.PyArray_TYPE(<cnp.ndarray>value) != cnp.NPY_OBJECT:
+            arrays.append(value)
             return 0
         value = value.flat
     elif not isinstance(value, (list, tuple)):
-        return 0
+        if cnp.PyArray_IsAnyScalar(value):
+            return 0
+        if hasattr(type(value), "__array_ufunc__"):  # it may hide a mask or a unit of its own
+            raise TypeError(f"{name.decode()} has a {type(value).__name__}, whose numbers are not "
+                            f"all of its meaning{suggest_array(value) or ': pass np.asarray(x)'}")
+        if not isinstance(value, Sequence) or isinstance(value, FLAT_SEQUENCES):
+            return 0
     if depth > MOST_DIMENSIONS:
         raise InvalidArgumentError(f"{name.decode()} is nested more than {MOST_DIMENSIONS} deep")
     for item in value:
         if type(item) is not float and type(item) is not int:
-            require_plain_within(item, name, depth + 1)
+            collect_arrays(item, arrays, name, depth + 1)
     return 0
 
 
+cdef list arrays_within(object value, const char* name):
+    cdef list arrays = []
+    collect_arrays(value, arrays, name, 0)
+    return arrays
+
+
 cdef int require_plain(object value, const char* name) except -1:
-    return require_plain_within(value, name, 0)
+    return collect_arrays(value, [], name, 0)
 
 
 cdef cnp.ndarray literal_to_array(object value, object dtype, const char* name):

@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from hal.native.sync cimport Atomic
+
 
 # What a queued call needs in order to run.
 @cython.final
@@ -11,6 +13,16 @@ cdef class Closure:
     cdef object __weakref__
 
 
+# Has a call's closure once no gate is left to hold it.
+@cython.final
+cdef class Holder:
+    cdef Atomic shut_gates  # sequentially consistent
+    cdef Closure closure  # critical section
+
+    cdef int open_gate(self, Closure closure) except -1
+    cdef Closure get(self)
+
+
 # Part of a user event or semaphore. Its critical section guards it.
 @cython.final
 cdef class GatedCalls:
@@ -19,8 +31,8 @@ cdef class GatedCalls:
     cdef object __weakref__
 
     cdef bint is_held(self, int64_t value) noexcept
-    # Takes the closure out of `holder`, a list of one, unless `value` has been released.
-    cdef int hold(self, list holder, int64_t value) except -1
+    # Keeps the closure, and adds to the holder's `shut_gates`, unless `value` has been released.
+    cdef int hold(self, Holder holder, Closure closure, int64_t value) except -1
     # Puts closures back. Call it before anything can let the calls that wait for `value` run.
     cdef int release(self, int64_t value) except -1
 

@@ -6,6 +6,8 @@ event or semaphore is signalled, or work is queued that will signal it, it holds
 """
 cimport cython
 
+from hal.native.sync cimport add_seq
+
 from heapq import heappop, heappush
 from weakref import ref
 
@@ -16,6 +18,21 @@ cdef class Closure:
 
 
 @cython.final
+cdef class Holder:
+    """Where a call finds its closure."""
+
+    cdef int open_gate(self, Closure closure) except -1:
+        if add_seq(&self.shut_gates, -1) == 1:
+            with cython.critical_section(self):
+                self.closure = closure
+        return 0
+
+    cdef Closure get(self):
+        with cython.critical_section(self):
+            return self.closure
+
+
+@cython.final
 cdef class GatedCalls:
     """The calls that cannot run until a user event or semaphore is signalled."""
 
@@ -23,14 +40,14 @@ cdef class GatedCalls:
         with cython.critical_section(self):
             return value > self.released_through
 
-    cdef int hold(self, list holder, int64_t value) except -1:
-        entry = (value, id(holder), holder, holder[0])
+    cdef int hold(self, Holder holder, Closure closure, int64_t value) except -1:
+        entry = (value, id(holder), holder, closure)
         held = []  # made outside the critical section, since a collection would interrupt that
         with cython.critical_section(self):
             if value > self.released_through:
                 self.held = self.held or held
                 heappush(self.held, entry)
-                holder.clear()
+                add_seq(&holder.shut_gates, 1)
         return 0
 
     cdef int release(self, int64_t value) except -1:
@@ -38,7 +55,7 @@ cdef class GatedCalls:
             self.released_through = max(self.released_through, value)
             while self.held and self.held[0][0] <= value:
                 _, _, holder, closure = heappop(self.held)
-                holder.append(closure)
+                (<Holder>holder).open_gate(closure)
         return 0
 
 

@@ -9,6 +9,8 @@ from hal.native.sync cimport load_acquire
 # can let run. If they read bytes that failed work did not write, and nobody has collected that
 # failure, raises it. `writes_read` says that the accesses that write may read too.
 cdef int wait_for_conflicts(const Access* accesses, int64_t count, bint writes_read) except -1
+# The same for one read, but it waits for no signal. Returns false if work that does is left.
+cdef bint wait_unless_gated(const Access* read) except -1
 # Waits until each node has run, or turns out to need a signal or the caller. `awaited` has Handles
 # from `first_outlook`, and is emptied.
 cdef int wait_until_run(object first_outlook, list awaited) except -1

@@ -5,12 +5,13 @@ from libc.stdlib cimport free
 
 from hal.core.footprint cimport Footprint
 from hal.core.graph cimport (
-    FINISHED, hold_node, Line, lock_of, name_of_node, Node, open_gates, SETTLED,
+    COMMANDS, FINISHED, hold_node, Line, lock_of, name_of_node, Node, open_gates, SETTLED,
+    SUBMITTED,
 )
 from hal.core.intervals cimport add_interval, find_conflicts, Interval
 from hal.core.ledger cimport Handle, handle_of, Ledger, ledgers, new_intervals
 from hal.core.lost_writes cimport raise_lost_write
-from hal.core.other_threads cimport snapshot_if_idle, will_stay_idle
+from hal.core.other_threads cimport foresee, snapshot_if_idle, STAY_IDLE, WAIT_FOR_GATES
 from hal.core.outlook cimport (
     blocked_calls, enter_blockage, key_of, lasting_blockages, leave_blockage, optional_blockage,
     Outlook, outlook_of_running, outlook_with_signals,
@@ -26,6 +27,8 @@ from hal.runtime.tuning cimport POLL_NANOSECONDS, SPIN_NANOSECONDS
 import threading
 from importlib import import_module
 
+from hal.core.errors import FailedPreconditionError
+
 cdef enum:
     SILENT_NANOSECONDS = 2_000_000_000  # how long a wait for gated work lasts before it is logged
 
@@ -38,8 +41,9 @@ cdef int64_t index_new_work(Ledger ledger) except -1:
     cdef int index, count
     lock(lock_of(line))
     cdef int64_t through = line.indexed_through
+    cdef bint has_new_work = line.last_sequence > through
     unlock(lock_of(line))
-    for handle in ledger.unsettled(through):
+    for handle in ledger.unsettled(through) if has_new_work else ():
         PyErr_CheckSignals()
         intervals = new_intervals(handle.payload(), handle.node, &count)
         through = handle.node.sequence
@@ -88,6 +92,10 @@ cdef inline bint will_run(Outlook outlook, Handle handle) except -1:
     return outlook.will_run(key_of(name_of_node(handle.node)))
 
 
+cdef inline bint has_started_commands(const Node* node) noexcept:
+    return node.work == COMMANDS and load_seq(&node.status) >= SUBMITTED
+
+
 cdef inline bint may_need_signals() noexcept:
     return load_seq(&open_gates) or blocked_calls
 
@@ -100,6 +108,7 @@ cdef class Waiter:
     cdef tuple caller  # the queued call that the thread is in, or None
     cdef bint counts_on_others  # to open gates
     cdef tuple last_snapshot  # of the other threads, at the last look
+    cdef Outlook stalemate  # what can run, if the last look found every thread waiting for gates
     cdef Handle awaited  # the one that other threads are told of
     cdef int64_t began
     cdef bint has_explained
@@ -109,13 +118,17 @@ cdef class Waiter:
 
     cdef Outlook look(self):
         """Return which work can run while this thread waits."""
+        self.stalemate = None
         if not (self.counts_on_others and may_need_signals()):
             return outlook_of_running(self.caller)
         self.last_snapshot = snapshot_if_idle()
         if self.last_snapshot is not None:
             outlook = outlook_of_running(self.caller)
-            if will_stay_idle(self.last_snapshot, outlook):
+            prospect = foresee(self.last_snapshot, outlook)
+            if prospect == STAY_IDLE:
                 return outlook
+            if prospect == WAIT_FOR_GATES:
+                self.stalemate = outlook
         return outlook_with_signals(self.caller)
 
     cdef bint wait_a_while(self, Handle handle) except -1:
@@ -148,6 +161,11 @@ cdef class Waiter:
         put_off(&review, outlook.began)
         while awaited:
             handle = awaited[-1]
+            if self.stalemate is not None and not (will_run(self.stalemate, handle)
+                                                   or has_run(handle.node)):
+                raise FailedPreconditionError(
+                    "every thread is waiting for queued work that waits for a user event or "
+                    "semaphore: pass wait=False to the call in the thread that is to signal it")
             # A node that has run may be kept from settling, and nothing rings a bell for that.
             if has_run(handle.node) or self.wait_a_while(handle):
                 awaited.pop()
@@ -167,7 +185,9 @@ cdef class Waiter:
 
         A look costs as much as there is pending work.
         """
-        while self.caller is None and not (may_need_signals() and snapshot_if_idle() is not None):
+        while self.caller is None and (
+                not may_need_signals() or has_started_commands(handle.node)
+                or self.counts_on_others and snapshot_if_idle() is None):
             if self.wait_a_while(handle):
                 return True
             if has_run(handle.node):
@@ -195,7 +215,7 @@ cdef int wait_until_run(object first_outlook, list awaited) except -1:
         leave_blockage(waiter.caller)
 
 
-cdef int wait_for_pending(const Access* accesses, int64_t count) except -1:
+cdef int wait_for_pending(const Access* accesses, int64_t count, bint counts_on_others) except -1:
     cdef Ledger ledger
     cdef Handle handle
     cdef Waiter waiter = None
@@ -212,7 +232,7 @@ cdef int wait_for_pending(const Access* accesses, int64_t count) except -1:
                     if handle is None:
                         break
                     if waiter is None:
-                        waiter = Waiter(True)
+                        waiter = Waiter(counts_on_others)
                     if handle.node.sequence > through or not waiter.wait_without_looking(handle):
                         outlook = waiter.look()
                         return waiter.wait_for_all(outlook, [
@@ -226,5 +246,20 @@ cdef int wait_for_pending(const Access* accesses, int64_t count) except -1:
 cdef int wait_for_conflicts(const Access* accesses, int64_t count, bint writes_read) except -1:
     if is_pool_thread():  # a kernel that calls back into Python would wait for itself
         return 0
-    wait_for_pending(accesses, count)
+    wait_for_pending(accesses, count, True)
     return raise_lost_write(accesses, count, writes_read) if load_seq(&lost_write_count) else 0
+
+
+cdef bint wait_unless_gated(const Access* read) except -1:
+    cdef Ledger ledger
+    cdef Handle handle
+    if is_pool_thread():
+        return True
+    wait_for_pending(read, 1, False)
+    for ledger in list(ledgers.values()):
+        handle = find_conflict(ledger.line, read)
+        if handle is not None and not has_run(handle.node):
+            return False
+    if load_seq(&lost_write_count):
+        raise_lost_write(read, 1, False)
+    return True

@@ -8,7 +8,7 @@ from hal.core.command cimport Access, Command, DISPATCH, list_accesses, MOST_REG
 from hal.core.dispatch cimport dispatch_of, known_cost
 from hal.core.draft cimport kept_by
 from hal.core.guard cimport may_conflict, wait_for_conflicts
-from hal.core.memory cimport is_revocable, owner_of, Revocable
+from hal.core.memory cimport check_owner, is_revocable, owner_of, Revocable
 from hal.core.run cimport deliver_remarks, has_failed, open_run, Pass, take_fault, take_remarks
 from hal.native.sync cimport load_relaxed, this_thread
 from hal.runtime.context cimport Context
@@ -109,6 +109,10 @@ cdef int run_on_device(Draft* draft) except -1:
 cdef int run_now(Draft* draft) except -1:
     if may_conflict() and draft.may_wait:
         wait_for_operands(&draft.command)
+        draft.has_waited = True
+    if draft.has_waited:
+        for operand in kept_by(draft):
+            check_owner(operand)
     if draft.may_write_revocable:
         begin_writes(draft)
     if not draft.off_host and not draft.has_slots and runs_in_place(&draft.command):

@@ -112,3 +112,8 @@ cdef inline PyObject* owner_of(object operand) noexcept:
         else:
             return owner
         owner = base
+
+
+cdef inline int check_owner(object operand) except -1:
+    """Call it after a wait, during which another thread may have replaced a tensor's memory."""
+    return (<Revocable>owner_of(operand)).check() if is_revocable(owner_of(operand)) else 0

@@ -13,14 +13,25 @@ import sys
 import threading
 
 
+cdef extern from "Python.h":
+    bint PyGC_Disable()  # returns whether it was enabled
+    bint PyGC_Enable()
+
+
 cdef set threads_in_python():
-    if waiting.exiting:  # only daemon threads are left, and the exit does not wait for those
-        return set()
-    cdef set threads = set(sys._current_frames())
     main = threading.main_thread()
-    if len(threads) > 1 and not main.is_alive():  # it only joins the others
-        threads.discard(main.ident)
-    return threads
+    cdef bint is_main_alive = main.is_alive()  # if not, it only joins the others and then exits
+    if waiting.exiting or not is_main_alive and all([
+            thread.daemon or thread is main for thread in threading.enumerate()]):
+        return set()  # the exit does not wait for daemon threads
+    # CPython 3.11 may otherwise collect, and so deadlock, under its lock on the list of threads.
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if was_collecting:
+            PyGC_Enable()
+    return set(frames) - {None if is_main_alive else main.ident}
 
 
 cdef tuple snapshot_if_idle():
@@ -45,21 +56,20 @@ cdef bint starts_python(Node* node) noexcept:
     return has_listeners or node.work == PYTHON_CALL
 
 
-cdef bint may_wake(Blockage blockage, Outlook outlook) except -1:
+cdef Prospect prospect_of(Blockage blockage, Outlook outlook) except *:
     for source in blockage.sources:
         if outlook.will_happen(source):
-            return True
-    # A thread that is itself held up by gated work may be the one that is to open the gate. Nothing
-    # tells which of the two should go ahead, and the wrong one would get the wrong bytes.
-    return (blockage.optional is not None
-            and not outlook_of_running(None).will_happen(blockage.sources[0]))
+            return MAY_RUN
+    if blockage.optional is None or outlook_of_running(None).will_happen(blockage.sources[0]):
+        return STAY_IDLE
+    return WAIT_FOR_GATES
 
 
-cdef bint will_stay_idle(tuple snapshot, Outlook outlook) except -1:
+cdef Prospect foresee(tuple snapshot, Outlook outlook) except *:
+    cdef Prospect prospect = STAY_IDLE
     for handle in outlook.running():
         if starts_python((<Handle>handle).node):
-            return False
+            return MAY_RUN
     for blockage in (<dict>snapshot[1]).values():
-        if may_wake(blockage, outlook):
-            return False
-    return snapshot_if_idle() == snapshot
+        prospect = max(prospect, prospect_of(blockage, outlook))
+    return prospect if snapshot_if_idle() == snapshot else MAY_RUN

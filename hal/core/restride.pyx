@@ -38,6 +38,7 @@ cdef class Rewriter:
     """Appends the commands of one program to another, one at a time."""
 
     cdef Program target
+    cdef bint for_host
     cdef dict layouts  # a SlotLayout by slot index, for the temporaries that follow them too
     cdef set written  # the indices of the temporaries that earlier commands have made
 
@@ -330,6 +331,7 @@ cdef class Rewriter:
             memcpy(self.strides, form + 1 + form[0], form[0] * sizeof(int64_t))
             if not map_view(layout, region, form[0], form + 1, form + 1 + form[0]):
                 return False
+            need.gather |= not self.for_host  # a GPU's bindings must start at aligned offsets
             for axis in range(form[0]):  # the kernel was compiled for the strides that it had
                 need.gather |= form[1 + axis] > 1 and form[1 + form[0] + axis] != self.strides[axis]
         return True
@@ -428,6 +430,7 @@ cdef Program rewrite_program(Program source, dict layouts, bint for_host):
     program.kept, program.slots = source.kept.copy(), source.slots.copy()
     program.has_temporaries = source.has_temporaries
     rewriter.target, rewriter.layouts, rewriter.written = program, {}, set()
+    rewriter.for_host = for_host
     for index, layout in layouts.items():
         rewriter.layouts[index] = new_slot_layout(
             origin_of(index, layout), layout.ndim, <int64_t*>layout.shape, <int64_t*>layout.strides,

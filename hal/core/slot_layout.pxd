@@ -21,6 +21,6 @@ cdef SlotLayout new_slot_layout(uint64_t origin, int ndim, const int64_t* shape,
 # one turn. Otherwise 0.
 cdef int64_t find_split(SlotLayout layout, int64_t extent, int64_t stride) noexcept
 # Turns a recorded region and its strides into the real ones. Returns false, and leaves both of no
-# use, unless each dimension stays within one axis.
+# use, if the view runs off the end of an axis.
 cdef bint map_view(SlotLayout layout, Region* region, int ndim, const int64_t* shape,
                    int64_t* strides) noexcept

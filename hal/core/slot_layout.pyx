@@ -38,50 +38,46 @@ cdef SlotLayout new_slot_layout(uint64_t origin, int ndim, const int64_t* shape,
     return layout
 
 
-cdef inline int axis_of(SlotLayout layout, int64_t stride) noexcept:
-    """Return the axis along which a recorded stride other than 0 moves, or -1 if along several."""
+cdef int64_t find_split(SlotLayout layout, int64_t extent, int64_t stride) noexcept:
+    if stride == 0 or extent <= 1:
+        return 0
     cdef int axis = 0
     while layout.packed[axis] > llabs(stride):
         axis += 1
-    return -1 if stride % layout.packed[axis] else axis
-
-
-cdef int64_t find_split(SlotLayout layout, int64_t extent, int64_t stride) noexcept:
-    cdef int axis = axis_of(layout, stride) if stride and extent > 1 else -1
-    if axis < 0:
-        return 0
     cdef int64_t step = llabs(stride) // layout.packed[axis]
     cdef int64_t turn = layout.extents[axis] // step
-    if layout.extents[axis] % step or turn < 2 or extent <= turn or extent % turn:
+    if stride % layout.packed[axis] or layout.extents[axis] % step:
         return 0
-    return turn
+    return turn if 2 <= turn < extent and extent % turn == 0 else 0
+
+
+cdef inline int64_t position_at(SlotLayout layout, int64_t offset, int axis) noexcept:
+    return offset // layout.packed[axis] % layout.extents[axis]
 
 
 cdef bint map_view(SlotLayout layout, Region* region, int ndim, const int64_t* shape,
                    int64_t* strides) noexcept:
-    # The lowest and highest position that the view reaches along each axis.
-    cdef int64_t lowest[MOST_DIMENSIONS + 2]
-    cdef int64_t highest[MOST_DIMENSIONS + 2]
-    cdef int64_t step, offset = region.address - slot_address(slot_index(region.address))
+    """A dimension moves along each axis as it does from its first item to its second."""
+    cdef int64_t recorded[MOST_DIMENSIONS + 1]
+    cdef int64_t offset = region.address - slot_address(slot_index(region.address))
+    cdef int64_t first, step, lowest, highest
     cdef int axis, dimension
+    for dimension in range(ndim):
+        recorded[dimension] = strides[dimension] if shape[dimension] > 1 else 0
+        if recorded[dimension]:
+            strides[dimension] = 0
     region.address = layout.origin
     for axis in range(layout.ndim):
-        lowest[axis] = highest[axis] = offset // layout.packed[axis]
-        offset %= layout.packed[axis]
+        first = lowest = highest = position_at(layout, offset, axis)
+        region.address += first * layout.strides[axis]
         if axis == layout.ndim - 1:
-            highest[axis] += region.itemsize - 1
-        region.address += lowest[axis] * layout.strides[axis]
-    for dimension in range(ndim):
-        if shape[dimension] > 1 and strides[dimension]:
-            axis = axis_of(layout, strides[dimension])
-            if axis < 0:
-                return False
-            step = strides[dimension] // layout.packed[axis]
-            lowest[axis] += min(step, 0) * (shape[dimension] - 1)
-            highest[axis] += max(step, 0) * (shape[dimension] - 1)
-            strides[dimension] = step * layout.strides[axis]
-    for axis in range(layout.ndim):
-        if lowest[axis] < 0 or highest[axis] >= layout.extents[axis]:
+            highest += region.itemsize - 1
+        for dimension in range(ndim):
+            step = position_at(layout, offset + recorded[dimension], axis) - first
+            lowest += min(step, 0) * (shape[dimension] - 1)
+            highest += max(step, 0) * (shape[dimension] - 1)
+            strides[dimension] += step * layout.strides[axis]
+        if lowest < 0 or highest >= layout.extents[axis]:
             return False
     cover_dimensions(region, ndim, shape, strides)
     return True

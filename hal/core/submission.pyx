@@ -121,26 +121,51 @@ cdef int set_work(Node* node, Ledger ledger, Payload payload) except -1:
     return 0
 
 
-cdef Gate find_gate(Links links):
-    """Return one value that the wait list needs and that only the host can yet signal, or None."""
+cdef Gate gate_of(object item):
+    """Return a value that an event or timepoint needs, and only the host can signal; or None."""
     cdef Timepoint point
-    for item in links.waits:
-        if isinstance(item, Timepoint):
-            point = <Timepoint>item
-            if point.semaphore.gated_calls.is_held(point.value):
-                return new_gate(point.semaphore.gated_calls, point.value)
-        elif (<Event>item).gate is not None and not is_settled((<Event>item).node):
-            return (<Event>item).gate
+    if not isinstance(item, Timepoint):
+        return None if is_settled((<Event>item).node) else (<Event>item).gate
+    point = <Timepoint>item
+    if point.semaphore.gated_calls.is_held(point.value):
+        return new_gate(point.semaphore.gated_calls, point.value)
     return None
 
 
 cdef Gate gate_ahead(Ledger ledger):
     """Return the gate of a node that is still in the line, or None."""
-    lock(lock_of(ledger.line))
-    cdef bint is_ahead = (ledger.line.head != NULL
-                          and ledger.line.head.sequence <= ledger.gated_sequence)
-    unlock(lock_of(ledger.line))
-    return ledger.gate if is_ahead else None
+    with cython.critical_section(ledger):
+        if ledger.gate is not None:
+            lock(lock_of(ledger.line))
+            is_ahead = (ledger.line.head != NULL
+                        and ledger.line.head.sequence <= ledger.gated_sequence)
+            unlock(lock_of(ledger.line))
+            if not is_ahead:
+                ledger.gate = None
+        return ledger.gate
+
+
+cdef int note_gates(Event event, Ledger ledger, Payload payload, Links links) except -1:
+    """Pass gates on from what the work waits for, and have them hold it if it is a call."""
+    cdef list gates = [] if event.node.work == PYTHON_CALL else None
+    cdef Timepoint point
+    cdef Gate gate
+    if links is not None:
+        for point in links.signals:
+            point.semaphore.gated_calls.release(point.value)
+        for item in links.waits:
+            gate = gate_of(item)
+            if gate is not None:
+                event.gate = gate
+                if gates is not None:
+                    gates.append(gate)
+    if event.node.needs_head and (event.gate is None or gates is not None):
+        gate = gate_ahead(ledger)
+        if gate is not None:
+            event.gate = event.gate or gate
+            if gates is not None:
+                gates.append(gate)
+    return hold_behind(payload, gates) if gates else 0
 
 
 cdef void describe_links(Node* node, Links links) noexcept:
@@ -270,7 +295,6 @@ cdef bint enter_line(Node* node, Ledger ledger, Payload payload, Agenda* agenda)
 cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering):
     cdef Agenda agenda = empty_agenda()
     cdef Event event = new_event()
-    cdef Timepoint point
     cdef Node* node = new_node(ledger.line, NO_WORK, 0 if links is None else len(links.waits),
                                0 if links is None else len(links.signals))
     event.node = node
@@ -280,15 +304,7 @@ cdef Event enqueue(Ledger ledger, Payload payload, Links links, int ordering):
     cdef bint may_run_here = node.task.brief and is_brief((<Batch>payload).cost) and not debugging
     if links is not None:
         describe_links(node, links)
-        event.gate = find_gate(links)
-        for point in links.signals:
-            point.semaphore.gated_calls.release(point.value)
-    if node.work == PYTHON_CALL:
-        if event.gate is None and node.needs_head:
-            with cython.critical_section(ledger):
-                event.gate = gate_ahead(ledger)
-        if event.gate is not None:
-            hold_behind(payload, event.gate)
+    note_gates(event, ledger, payload, links)
     if node.work == COMMANDS and not pool_can_run_tasks(node.line.pool):
         require_accepting(ledger)
         raise ResourceExhaustedError("the system refuses to start a thread for queued work")

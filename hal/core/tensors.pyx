@@ -25,10 +25,7 @@ cdef class TensorStorage(Revocable):
     cdef int check(self) except -1:
         if self.start == self.end:
             return 0
-        if not (is_backed(self) and <uint64_t>self.tensor.data_ptr() == self.start):
-            raise FailedPreconditionError(
-                "torch has replaced the memory of a tensor since hal was given it, as resize_, "
-                "set_ and share_memory_ do: record or wrap the tensor again")
+        require_in_place(self)
         if not self.is_detached and self.tensor.requires_grad:
             require_no_grad("a tensor that was recorded or wrapped earlier")
         return 0
@@ -48,6 +45,7 @@ cdef class TensorStorage(Revocable):
         with cython.critical_section(self):
             watched[0] = self.watched
         if watched.current == NULL:
+            require_in_place(self)
             pin = pin_storage(self.storage, watched)
             with cython.critical_section(self):  # another thread may have pinned it too
                 self.pinned, pin, self.watched = pin, self.pinned, watched[0]
@@ -105,6 +103,14 @@ cdef bint is_backed(TensorStorage owner) except -1:
     cdef uint64_t first = torch.storage_address(owner.storage)
     cdef uint64_t size = torch.storage_size(owner.storage)
     return first != 0 and first <= owner.start and owner.end <= first + size
+
+
+cdef int require_in_place(TensorStorage owner) except -1:
+    if not (is_backed(owner) and <uint64_t>owner.tensor.data_ptr() == owner.start):
+        raise FailedPreconditionError(
+            "torch has replaced the memory of a tensor since hal was given it, as resize_, set_ "
+            "and share_memory_ do: pass, record or wrap the tensor again")
+    return 0
 
 
 cdef int require_no_grad(const char* name) except -1:

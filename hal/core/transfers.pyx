@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from hal.core.bits cimport ANY_USAGE, FOR_TRANSFER, POISON, READ, WRITE
-from hal.core.captured cimport capture_array
+from hal.core.captured cimport capture_value
 from hal.core.checks cimport (
     debugging, PyLong_AsLongLongAndOverflow, resolve_length, to_length, to_size, WHOLE,
 )
@@ -298,12 +298,18 @@ cdef int repeat_operand(Draft* draft, const Operand* dst, const Operand* pattern
     return 0
 
 
+cdef inline bint is_other_memory(object value) noexcept:
+    return PyObject_CheckBuffer(value) and not isinstance(value, (cnp.ndarray, cnp.generic))
+
+
 cdef bytes to_pattern(Draft* draft, object pattern):
     if is_array(pattern):
-        return capture_array(draft, pattern, "pattern").tobytes()
+        capture_value(draft, pattern, "pattern", True)
+        return adopt(pattern, "pattern").tobytes()
     if isinstance(pattern, np.generic) and not pattern.dtype.hasobject:
         return pattern.tobytes()
-    if PyObject_CheckBuffer(pattern) and not isinstance(pattern, np.ndarray):
+    if is_other_memory(pattern):
+        capture_value(draft, pattern, "pattern", False)
         return bytes(memoryview(pattern))
     raise TypeError("a pattern for untyped memory is bytes, an array, a NumPy scalar or an int "
                     f"from 0 to 255, not {type(pattern).__name__}")
@@ -369,7 +375,9 @@ cdef int fill_typed(Draft* draft, const Operand* dst, object value, int64_t offs
         if is_same_type(descr_of(dst), cnp.PyArray_DESCR(array)) and not (
                 draft.runs_now and cnp.PyArray_SIZE(array) == 1):
             return fill_from_operand(draft, dst, array, offset, length)
-        capture_array(draft, value, "pattern")
+        capture_value(draft, value, "pattern", True)
+    elif is_other_memory(value):
+        capture_value(draft, value, "pattern", False)
     array = convert_for(<cnp.ndarray>dst.layout, value)
     if cnp.PyArray_SIZE(array) != 1:
         return fill_from_operand(draft, dst, array, offset, length)

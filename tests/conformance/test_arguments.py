@@ -1,5 +1,8 @@
 """Arguments that could be taken in two ways are taken in the one that a user means."""
 
+import array
+import time
+
 import numpy as np
 import pytest
 
@@ -103,6 +106,33 @@ def test_an_array_that_must_be_converted_is_never_used_stale(device):
     with pytest.raises(hal.FailedPreconditionError, match="writes it"):
         device.queue().submit(cb, bindings={"x": k})
     assert k == 5 and (o == 4).all()
+
+
+@pytest.mark.parametrize("make_pattern", [bytearray, lambda size: array.array("B", bytes(size))])
+@pytest.mark.parametrize("dst", [bytearray(2), np.zeros(2, np.uint8)])
+def test_other_memory_as_a_pattern_is_captured_but_never_out_of_order(device, make_pattern, dst):
+    k, queue, gate = make_pattern(1), device.queue(), device.user_event()
+    with device.command_buffer() as cb:
+        cb.fill(k, 5)
+        cb.fill(dst, k)
+    with pytest.raises(hal.FailedPreconditionError, match="writes it"):
+        cb.run()
+    for target, value in (hal, 6), (queue, 7):
+        queue.fill(k, value, wait=[queue.call(time.sleep, 0.005)])
+        target.fill(dst, k)
+        queue.synchronize()
+        assert bytes(dst) == bytes([value] * 2)
+    queue.fill(k, 8, wait=[gate])
+    with pytest.raises(hal.FailedPreconditionError, match="waiting for a signal"):
+        queue.fill(dst, k)
+    gate.complete()
+
+
+def test_a_time_as_a_binding_keeps_its_unit(device):
+    with device.command_buffer() as cb:
+        cb.fill(out := np.zeros(2, "m8[ms]"), cb.slot("t", (), "m8[ms]"))
+    cb.run({"t": np.timedelta64(5, "s")})
+    assert out.astype(int).tolist() == [5000, 5000]
 
 
 def test_many_one_shot_recordings_run_in_one_submission(device):

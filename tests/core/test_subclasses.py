@@ -1,5 +1,6 @@
 """Arrays whose values mean more than their bytes are refused, and other subclasses are not."""
 
+import collections
 import ctypes
 import gc
 import weakref
@@ -49,6 +50,7 @@ USES = {
     "value": lambda x, out: hal.fill(out, x),
     "value to convert": lambda x, out: hal.fill(out.astype(np.float32), x[:1]),
     "value in a list": lambda x, out: hal.fill(out[None], [x]),
+    "value in a deque": lambda x, out: hal.fill(out[None], collections.deque([x])),
     "pattern": lambda x, out: hal.fill(memoryview(out).cast("B"), x),
     "recorded pattern": lambda x, out: recorded(lambda cb: cb.fill(bytearray(16), x)),
     "full": lambda x, out: hal.full(2, x),
@@ -102,7 +104,7 @@ def test_a_list_that_holds_itself_is_refused_at_once():
         lambda x: pytest.importorskip("xarray").DataArray(x),
     ],
 )
-@pytest.mark.parametrize("use", ["source", "destination", "clone", "apply", "stack", "binding"])
+@pytest.mark.parametrize("use", ["source", "destination", "value", "apply", "stack", "binding"])
 def test_labelled_arrays_are_told_of_to_numpy(make, use):
     with pytest.raises(TypeError, match=r"\.to_numpy\(\)"):
         USES[use](make(np.ones(2)), np.zeros(2))

@@ -304,6 +304,30 @@ for make, replace in ways:
     run_script(REPLACEMENTS + source, device.name)
 
 
+def test_memory_that_is_replaced_while_a_call_waits_is_not_touched(run_script):
+    source = """
+import threading
+
+def run(tensor, x):
+    with device.command_buffer() as cb:
+        cb.copy(tensor, x)
+    cb.run()
+
+calls = [hal.copy, lambda t, x: hal.copy(x, t), lambda t, x: hal.fill(t, x[:1]), run]
+for make, replace in ways:
+    for call in calls:
+        gate, tensor, x = device.user_event(), make(), np.zeros(size, np.float32)
+        device.queue().fill(x, 1, wait=[gate])
+        threading.Timer(0.03, lambda: (replace(tensor), gate.complete())).start()
+        try:
+            call(tensor, x)
+        except (hal.FailedPreconditionError, hal.InvalidArgumentError, TypeError):
+            refused = True  # or else it was replaced before the call began
+assert refused
+"""
+    run_script(REPLACEMENTS + source, "host")
+
+
 def test_an_array_on_a_wrapped_tensor_keeps_its_bytes(run_script):
     source = """
 for make, replace in ways:

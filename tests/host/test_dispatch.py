@@ -255,27 +255,22 @@ def test_an_array_that_changes_during_the_call_is_refused(name, value):
         hal.dispatch(shift, 4, y, np.zeros(4, np.int32), Step())
 
 
-def test_an_array_as_a_constant_is_read_when_the_command_runs():
-    x, y, step = np.arange(4, dtype=np.int32), np.zeros(4, np.int32), np.array(1)
+@pytest.mark.parametrize("written", [0, 1])
+def test_an_array_that_is_captured_cannot_be_written_by_the_same_run(written):
+    x, y = np.arange(4, dtype=np.int32), np.zeros(4, np.int32)
+    count, step = arrays = np.array(4), np.array(1)
     with hal.device().command_buffer() as cb:
-        cb.fill(step, 5)
-        cb.dispatch(shift, 4, y, x, step)
-    cb.run()
-    assert y.tolist() == [5, 6, 7, 8]
+        cb.fill(arrays[written], 2)
+        cb.dispatch(shift, count, y, x, step)
+    with pytest.raises(hal.FailedPreconditionError, match="writes it.*slot"):
+        cb.run()
+    assert (count, step) == (4, 1) and not y.any()
+
+
+def test_a_masked_constant_is_refused():
+    x, y = np.zeros((2, 4), np.int32)
     with pytest.raises(TypeError, match="masked"):
         hal.dispatch(shift, 4, y, x, np.ma.array(1, mask=True))
-
-
-def test_an_array_that_is_taken_at_the_call_is_never_used_stale():
-    x, y = np.arange(4, dtype=np.int32), np.zeros(4, np.int32)
-    for changed in range(2):
-        count, step = arrays = np.array(4), np.array(1, np.int8)
-        cb = record(shift, count, y, x, step)
-        cb.run()
-        assert y.tolist() == [1, 2, 3, 4]
-        arrays[changed][...] = 2
-        with pytest.raises(hal.FailedPreconditionError, match="has changed"):
-            cb.run()
 
 
 def test_a_kernel_takes_strided_bindings():

@@ -31,12 +31,24 @@ def partly_signalled(worker):
     return event
 
 
+def after_another_gate(worker):
+    first, last = (hal.device().user_event() for _ in range(2))
+    event = worker.queue.call(worker.step, wait=[first, worker.gate, worker.gate, last])
+    first.complete()
+    last.complete()
+    return event
+
+
 QUEUERS = {
     "user event": lambda w: w.queue.call(w.step, wait=[w.gate]),
     "argument": lambda w: w.queue.call(Worker.step, w, wait=[w.gate]),
     "semaphore": lambda w: w.queue.call(w.step, wait=[w.point]),
     "partly signalled": partly_signalled,
     "behind other work": lambda w: (w.queue.marker(w.gate), w.queue.call(w.step))[1],
+    "an event behind other work": lambda w: w.queue.call(
+        w.step, wait=[(w.other.marker(w.gate), w.other.marker())[1]]
+    ),
+    "after another gate": after_another_gate,
     "through an event": lambda w: w.queue.call(w.step, wait=[w.other.marker(w.point)]),
 }
 

@@ -179,7 +179,9 @@ ARRAY_READERS = {
     "fill": into_new(hal.fill),
     "fill with one item": into_new(lambda out, y: hal.fill(out, y[:1])),
     "fill that converts": lambda y: hal.full(y.shape, y, np.int8),
+    "fill from a list": into_new(lambda out, y: hal.fill(out[None], [y])),
     "apply": lambda y: hal.apply(np.positive, y),
+    "apply to a list": lambda y: hal.apply(np.positive, [y]),
     "stack": lambda y: hal.stack([y])[0],
     "concatenate": into_new(lambda out, y: hal.concatenate([y[:1], y[1:]], out=out)),
     "update": into_new(lambda out, y: hal.device().queue().update(out, y).wait()),
@@ -274,6 +276,39 @@ def test_a_thread_that_waits_in_hal_cannot_open_the_gate(device, open_queue, mak
         other.fill(after := make(4), 1)
         {"wait": copied.wait, "read": after.read, "close": other.close}[wait]()
     assert dst.read() == b"abcd"
+
+
+def test_two_threads_that_each_wait_for_the_other_to_open_a_gate_are_told(run_script):
+    source = """
+    import threading, hal
+
+    def read():
+        try:
+            print(buffer.read())
+        except hal.FailedPreconditionError as error:
+            print(error)
+            gate.complete()
+
+    buffer, gate = hal.device().allocator.allocate(1), hal.device().user_event()
+    hal.device().queue().fill(buffer, 65, wait=[gate])
+    meeting = threading.Barrier(2)
+    for _ in range(2):
+        threading.Thread(target=lambda: (meeting.wait(), read())).start()
+    """
+    printed = run_script(source).stdout
+    assert "wait=False" in printed and "x00" not in printed
+
+
+def test_an_exit_handler_does_not_wait_for_a_daemon_thread_to_open_a_gate(run_script):
+    source = """
+    import atexit, threading, hal
+
+    buffer, gate = hal.device().allocator.allocate(1), hal.device().user_event()
+    hal.device().queue().fill(buffer, 1, wait=[gate])
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    atexit.register(lambda: print(list(buffer.read())))
+    """
+    assert run_script(source).stdout == "[0]\n"
 
 
 @pytest.fixture

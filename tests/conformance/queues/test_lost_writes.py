@@ -126,6 +126,29 @@ def test_any_operand_is_covered(device, open_queue, queue_failure, make_operand,
         hal.clone(operand)
 
 
+@pytest.mark.parametrize(
+    ("make_owner", "view"),
+    [
+        (lambda: hal.device().allocator.allocate(4), np.asarray),
+        (lambda: np.zeros(4), lambda owner: owner.view(Subclass)),
+        (lambda: hal.zeros(4), lambda owner: np.lib.stride_tricks.as_strided(owner, (2,), (16,))),
+        (lambda: bytearray(4), lambda owner: np.frombuffer(owner, np.uint8)),
+        (lambda: mmap.mmap(-1, 4), lambda owner: np.ndarray(4, np.uint8, owner)),
+        (lambda: pytest.importorskip("torch").zeros(4), lambda owner: owner.numpy()),
+    ],
+)
+def test_a_lost_write_outlasts_the_view_that_it_went_through(
+    open_queue, queue_failure, make_owner, view
+):
+    queue, owner = open_queue(), make_owner()
+    queue_failure(queue)
+    settle(queue)
+    queue.fill(view(owner), 1)
+    time.sleep(0.02)
+    with pytest.raises(hal.ExecutionError):
+        hal.clone(owner)
+
+
 def test_a_failure_neither_keeps_operands_nor_follows_their_addresses(open_queue, queue_failure):
     queue = open_queue()
     queue_failure(queue)
