@@ -35,6 +35,8 @@ cdef int keep_more(Draft* draft, object owner) except -1
 cdef void free_overflow(Draft* draft) noexcept
 cdef list kept_by(Draft* draft)
 cdef void* reserve_on_heap(Draft* draft, int64_t size) except NULL
+# Makes the draft a copy of a command, and returns the detail.
+cdef Operation* copy_command(Draft* draft, const Command* command) except? NULL
 # Starts a command of kind STRIDED or later: the header is set, the rest is for the caller to fill.
 cdef Operation* reserve_operation(Draft* draft, int kind, const char* name, int region_count,
                                   int ndim, int64_t parameter_size) except NULL

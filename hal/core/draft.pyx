@@ -1,6 +1,7 @@
 """The parts of a Draft that spill off the stack."""
 from libc.stdint cimport INT32_MAX
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
 from hal.core.checks cimport refuse_range
 from hal.core.command cimport Region
@@ -49,3 +50,10 @@ cdef Operation* reserve_operation(Draft* draft, int kind, const char* name, int 
     operation[0] = Operation(region_count, ndim, name)
     draft.command.kind = kind
     return operation
+
+
+cdef Operation* copy_command(Draft* draft, const Command* command) except? NULL:
+    draft.command = command[0]
+    if command.detail != NULL:
+        memcpy(reserve_detail(draft, command.detail_size), command.detail, command.detail_size)
+    return <Operation*>draft.command.detail

@@ -15,10 +15,11 @@ from hal.core.command cimport (
     regions_of, shape_of, slot_address, slot_index, SLOT_SHIFT, STRIDED, strides_of, UPDATE,
 )
 from hal.core.dispatch cimport Dispatch, dispatch_of, geometry_of, Need, needs_of
-from hal.core.draft cimport close_draft, Draft, open_draft, reserve_detail, reserve_operation
+from hal.core.draft cimport close_draft, copy_command, Draft, open_draft, reserve_operation
 from hal.core.memory cimport Slot
 from hal.core.operand cimport access_to
 from hal.core.slot_layout cimport find_split, map_view, new_slot_layout, SlotLayout
+from hal.core.staging cimport add_staged
 from hal.runtime.dimensions cimport face_forward, merge_dimensions, order_dimensions
 
 import numpy as np
@@ -74,7 +75,7 @@ cdef class Rewriter:
             elif self.rewrite(&draft, command):
                 self.target.append(&draft.command)
             else:
-                self.add_staged(&draft, command, accesses, count)
+                add_staged(self.target, self.layouts, command)
         finally:
             close_draft(&draft)
         for index in range(count):
@@ -335,81 +336,6 @@ cdef class Rewriter:
             for axis in range(form[0]):  # the kernel was compiled for the strides that it had
                 need.gather |= form[1 + axis] > 1 and form[1 + form[0] + axis] != self.strides[axis]
         return True
-
-    cdef int add_staged(self, Draft* draft, const Command* command, const Access* accesses,
-                        int count) except -1:
-        """Run a command on packed copies of the outermost rows that it touches in each slot."""
-        cdef dict touched = {}  # [start, end, writes] by slot index
-        cdef dict shifts = {}
-        cdef SlotLayout layout
-        cdef Operation* operation
-        cdef int index
-        for index in range(count):
-            if self.layout_at(accesses[index].start) is not None:
-                span = touched.setdefault(slot_index(accesses[index].start),
-                                          [accesses[index].start, 0, False])
-                span[:] = (min(span[0], accesses[index].start), max(span[1], accesses[index].end),
-                           span[2] or accesses[index].writes)
-        stagings = []
-        for slot, (start, end, writes) in touched.items():
-            layout = self.layouts[slot]
-            first = (start - slot_address(slot)) // layout.packed[0]
-            rows = (end - slot_address(slot) - 1) // layout.packed[0] + 1 - first
-            temporary = self.target.add_slot(None, (rows * layout.packed[0],), np.uint8).source
-            address = slot_address((<Slot>temporary).index)
-            shifts[slot] = address - slot_address(slot) - first * layout.packed[0]
-            self.add_exchange(layout, first, rows, address, False)
-            if writes:
-                stagings.append((layout, first, rows, address))
-        operation = copy_command(draft, command)
-        if command.kind <= FILL:
-            draft.command.dst = shifted(command.dst, shifts)
-            draft.command.src = shifted(command.src, shifts)
-        for index in range(operation.region_count if command.kind >= STRIDED else 0):
-            if regions_of(operation)[index].low < regions_of(operation)[index].high:
-                regions_of(operation)[index].address = shifted(regions_of(operation)[index].address,
-                                                               shifts)
-        self.target.append(&draft.command)
-        for layout, first, rows, address in stagings:
-            self.add_exchange(layout, first, rows, address, True)
-        return 0
-
-    cdef int add_exchange(self, SlotLayout layout, int64_t first, int64_t rows, uint64_t packed,
-                          bint is_outward) except -1:
-        """Copy rows of a binding to the packed bytes at an address, or back."""
-        cdef int ndim = layout.ndim - 1, side = 0 if is_outward else 1
-        cdef int64_t itemsize = layout.extents[ndim] if ndim else rows
-        cdef Operation* operation
-        cdef Draft draft
-        open_draft(&draft)
-        try:
-            operation = reserve_operation(&draft, STRIDED, "copy", 2, ndim, 0)
-            memcpy(shape_of(operation), layout.extents, ndim * sizeof(int64_t))
-            memcpy(strides_of(operation, side), layout.strides, ndim * sizeof(int64_t))
-            memcpy(strides_of(operation, 1 - side), layout.packed, ndim * sizeof(int64_t))
-            if ndim:
-                shape_of(operation)[0] = rows
-            draft.command.length = rows * layout.packed[0]
-            regions_of(operation)[side] = Region(layout.origin + first * layout.strides[0], 0, 0,
-                                                 itemsize, WRITE if is_outward else READ)
-            cover_dimensions(regions_of(operation) + side, ndim, shape_of(operation),
-                             layout.strides)
-            regions_of(operation)[1 - side] = Region(packed, 0, draft.command.length, itemsize,
-                                                     READ if is_outward else WRITE)
-            return self.target.append(&draft.command)
-        finally:
-            close_draft(&draft)
-
-
-cdef uint64_t shifted(uint64_t address, dict shifts) except? 0:
-    return address + shifts.get(slot_index(address), 0) if address & IN_SLOT else address
-
-
-cdef Operation* copy_command(Draft* draft, const Command* command) except? NULL:
-    draft.command = command[0]
-    if command.detail != NULL:
-        memcpy(reserve_detail(draft, command.detail_size), command.detail, command.detail_size)
-    return <Operation*>draft.command.detail
 
 
 cdef uint64_t origin_of(int64_t slot, cnp.ndarray layout) noexcept:

@@ -150,6 +150,28 @@ def test_a_strided_binding_may_hold_indices(device):
     assert y.tolist() == [15, 13, 11]
 
 
+@pytest.mark.parametrize("step", [41, 39, 47, -47, 21, 3])
+@pytest.mark.parametrize("layout", [lambda x: x.T, lambda x: x[::-1], lambda x: x.T[::-1, ::-1]])
+def test_views_that_cut_across_the_rows_of_a_binding(device, make, step, layout):
+    expected = np.arange(1600, dtype=np.int32).reshape(40, 40)
+    memory, flat = make(expected.tobytes()).view(np.int32, (40, 40)), layout(expected).flat
+    first, second = (slice(start, start + 30 * step, step) for start in (1500, 1555))
+    if step > 0:
+        first, second = (slice(start, start + 30 * step, step) for start in (0, 39))
+    with device.command_buffer() as cb:
+        x = cb.slot("x", 1600, np.int32)
+        cb.copy(x[first], x[second])
+        cb.fill(x[second][::2], -1)
+        if isinstance(device, hal.HostDevice):
+            cb.apply(np.add, x[first], x[second], out=x[second])
+    cb.run({"x": layout(memory)})
+    flat[first] = flat[second]
+    flat[second.start : second.stop : 2 * step] = -1
+    if isinstance(device, hal.HostDevice):
+        flat[second] = flat[first] + flat[second]
+    assert np.array_equal(hal.clone(memory), expected)
+
+
 @pytest.mark.parametrize("orders", ["FFF", "FFC", "FCF", "CCF", "FCC"])
 def test_large_operands_in_different_orders(orders):
     rng = np.random.default_rng(0)
