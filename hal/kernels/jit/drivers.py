@@ -93,7 +93,7 @@ class Routine:
         context, builder, signature = self.context, self.builder, compiled.signature
         callee = context.declare_function(builder.module, compiled.fndesc)
         status, result = context.call_conv.call_function(
-            builder, callee, signature.return_type, signature.args, values
+            builder, callee, signature.return_type, signature.args, values, ["alwaysinline"]
         )
         note, known = (
             emit_note(builder, status, item[-1] if item else I64(0)),

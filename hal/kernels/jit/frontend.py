@@ -179,14 +179,12 @@ def _join(name: str, driver: str, bodies: Sequence[Any], dtypes: tuple[str, ...]
             if not each.is_declaration and each.name != body.fndesc.llvm_func_name:
                 each.linkage = llvm.Linkage.internal
         module.link_in(part)
-        function = module.get_function(body.fndesc.llvm_func_name)
-        function.add_function_attribute("alwaysinline")
     if any(re.fullmatch(r"numba_get_\w+_random_state", each.name) for each in module.functions):
         raise TypeError(
             f"{name} uses np.random or random, whose numbers would depend on which thread runs "
             "which item. Draw them beforehand, and pass them as an array"
         )
-    bounded = _is_bounded(function, module)
+    bounded = _is_bounded(module.get_function(bodies[-1].fndesc.llvm_func_name), module)
     # Code that takes the GIL, as print does, finds its Python objects through these variables.
     environments = {}
     if any(each.name == "numba_gil_ensure" for each in module.functions):

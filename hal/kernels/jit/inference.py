@@ -24,6 +24,7 @@ from hal.kernels.jit.kinds import (
     is_number,
     is_tuple,
     join,
+    join_values,
     lowered,
     of_value,
     tuple_like,
@@ -31,10 +32,15 @@ from hal.kernels.jit.kinds import (
     weakened,
 )
 from hal.kernels.jit.rules import Plan, plan
+from hal.kernels.jit.uses import array_variables, computed_with
 
 _SIZES = ("shape", "strides", "size", "ndim", "itemsize", "nbytes")
 _GIVE_PYTHON_NUMBERS = (
     len,
+    ord,
+    hash,
+    "number.item",
+    "array.item",
     np.iinfo,
     operator.not_,
     operator.is_,
@@ -48,6 +54,7 @@ class Context:
 
     def __init__(self, base: Any) -> None:
         self._base = base
+        self.join = join  # for the variable that is being assigned
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._base, name)
@@ -60,7 +67,7 @@ class Context:
             return None if None in items else tuple_like(first, items)
         pair = first, second
         if all(is_number(each) and not isinstance(each, types.Optional) for each in pair):
-            return join(first, second)
+            return self.join(first, second)
         unified = self._base.unify_pairs(*(lowered(variable(each)) for each in pair))
         if unified is not None and all(isinstance(each, Yielding) for each in pair):
             return Yielding(unified, self.unify_pairs(first.item, second.item))
@@ -73,15 +80,15 @@ class Context:
             unified = unified if unified is None else self.unify_pairs(unified, kind)
         return unified
 
-    def can_convert(self, source: Any, target: Any) -> Any:
-        return self._base.can_convert(lowered(source), lowered(target))
+    def can_convert(self, fromty: Any, toty: Any) -> Any:  # numba passes them by name
+        return self._base.can_convert(lowered(fromty), lowered(toty))
 
     def resolve_value_type_prefer_literal(self, value: Any) -> Any:
         return of_value(value, self._base.resolve_value_type_prefer_literal(value))
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
         keywords = {name: lowered(kind) for name, kind in keywords.items()}
-        return self._base.resolve_function_type(function, [*map(lowered, arguments)], keywords)
+        return self._base.resolve_function_type(function, tuple(map(lowered, arguments)), keywords)
 
     def resolve_getattr(self, kind: Any, name: str) -> Any:
         found = self._base.resolve_getattr(lowered(kind), name)
@@ -106,6 +113,10 @@ class Context:
         return self._base.resolve_static_setitem(lowered(target), index, lowered(variable(value)))
 
     def resolve_setitem(self, target: Any, index: Any, value: Any) -> Any:
+        is_list = isinstance(target, types.List | types.ListType)
+        item = target.dtype if is_list else getattr(target, "value_type", None)
+        if isinstance(item, types.Integer) and isinstance(lowered(value), types.Float):
+            raise errors.TypingError(f"a {target} would truncate a float: make it of floats")
         return self._base.resolve_setitem(lowered(target), lowered(index), lowered(variable(value)))
 
     def resolve_delitem(self, target: Any, index: Any) -> Any:
@@ -119,30 +130,7 @@ def _callee(kind: Any) -> Any:
     """Return the Python object that a type stands for, if it is known by one."""
     if isinstance(kind, types.NumberClass):
         return kind.instance_type
-    return kind.typing_key if isinstance(kind, types.Function) else kind
-
-
-def _array_variables(function: Any, arguments: list[Any]) -> set[str]:
-    """Return the variables that would surely hold arrays if the typed arguments were arrays."""
-    assignments = [
-        each for block in function.blocks.values() for each in block.find_insts(ir.Assign)
-    ]
-    arrays = {each.target.name for each in assignments}
-
-    def is_array(value: Any) -> bool:
-        if isinstance(value, ir.Arg):
-            return not isinstance(arguments[value.index], Weak | types.Omitted)
-        if getattr(value, "op", None) == "phi":
-            return all(getattr(each, "name", None) in arrays for each in value.incoming_values)
-        if isinstance(value, ir.Expr):
-            return any(each.name in arrays for each in value.list_vars())
-        return isinstance(value, ir.Var) and value.name in arrays
-
-    while (
-        scalars := {each.target.name for each in assignments if not is_array(each.value)} & arrays
-    ):
-        arrays -= scalars
-    return arrays
+    return kind.typing_key if isinstance(kind, types.Function | types.BoundFunction) else kind
 
 
 class Inference(TypeInferer):
@@ -162,7 +150,8 @@ class Inference(TypeInferer):
         self.blocks = {label: function.blocks[label] for label in order}
         self.plans: dict[str, Plan] = {}
         self._helpers = helpers
-        self._arrays = _array_variables(function, arguments) if is_elementwise else set()
+        self._arrays = array_variables(function, arguments) if is_elementwise else set()
+        self._computed_with = computed_with(function)
         for index, (name, kind) in enumerate(zip(function.arg_names, arguments, strict=True)):
             self.seed_argument(name, index, kind)
 
@@ -170,6 +159,7 @@ class Inference(TypeInferer):
         """Find the type of every variable."""
         self.build_constraint()
         self.propagate()
+        self.context.join = join
 
     def kind(self, value: Any) -> Any:
         """Return the type of a variable, or None if it has none."""
@@ -196,10 +186,14 @@ class Inference(TypeInferer):
         return kind is not None
 
     def constrain_statement(self, statement: Any) -> None:
-        """Have each constraint say whose it is, for resolve_call."""
+        """Have each constraint say whose it is, for resolve_call and for the context."""
+        source = statement.value if isinstance(statement, ir.Assign) else None
+        is_copy = isinstance(source, ir.Var) or getattr(source, "op", None) == "phi"
+        is_value = is_copy and statement.target.name not in self._computed_with
 
         def announce(_: Any) -> None:
             self._statement = statement
+            self.context.join = join_values if is_value else join
 
         announce.loc = statement.loc  # type: ignore[attr-defined]
         self.constraints.append(announce)
@@ -266,6 +260,11 @@ class Inference(TypeInferer):
         if function in (range, numba.prange):
             is_index = any(getattr(each, "is_index", False) for each in kinds)
             return Yielding(result, INDEX if is_index else INT)
+        if function is np.ndindex:
+            return Yielding(result, weakened(result.yield_type))
+        if function is np.ndenumerate:
+            index, item = result.yield_type
+            return Yielding(result, tuple_like(None, [weakened(index), item]))
         if function == "iternext" and isinstance(kinds[0], Yielding):
             return types.Pair(kinds[0].item, Weak(BOOL))
         if function is operator.getitem and is_tuple(kinds[0]) and is_number(kinds[1]):

@@ -42,7 +42,7 @@ class Weak(Tracked):
         self.is_index = is_index and storage.kind in "iu"
         self.python_type = PYTHON_TYPES[storage.kind]
         constant = "" if value is None else f" {value!r}"
-        super().__init__(f"Python {'index' if self.is_index else storage}{constant}")
+        super().__init__(f"Python {storage}{' index' * self.is_index}{constant}")  # numba's key
 
     @classmethod
     def constant(cls, value: Any) -> "Weak":
@@ -54,6 +54,10 @@ class Weak(Tracked):
     def is_huge(self) -> bool:
         """Whether it is a constant that 64 bits cannot hold."""
         return not fits(self.value, self.storage)
+
+
+class Merged(Weak):
+    """A Python int on one path and a NumPy integer on another, held as an int64."""
 
 
 class Half(Tracked):
@@ -73,6 +77,7 @@ class Yielding(Tracked, types.IterableType):
 
 
 HALF, INT, INDEX = Half("float16"), Weak(INT64), Weak(INT64, is_index=True)
+MERGED = Merged(INT64)
 
 
 def is_tuple(kind: Any) -> bool:
@@ -182,3 +187,16 @@ def join(first: Any, second: Any) -> Any:
         # In `-1 if bad else x`, Python would not make -1 into a uint8 either.
         return kind_of(dtype if dtype == UINT64 else INT64)
     return kind_of(dtype)
+
+
+def join_values(first: Any, second: Any) -> Any:
+    """Join for a variable whose dtype affects no result, so that a Python int need not fit it."""
+    for one, other in (first, second), (second, first):
+        dtype = dtype_of(other)
+        if one == MERGED and dtype.kind in "biu":
+            return MERGED
+        if variable(one) == INT and isinstance(other, types.Integer):
+            may_not_fit = (one.value or 0) < 0 if dtype == UINT64 else one.value is None
+            if may_not_fit:
+                return MERGED
+    return join(first, second)

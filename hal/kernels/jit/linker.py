@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from hal.kernels.elf import undefined_symbols
+from hal.kernels.jit.stack import STACK_END_ADDRESS
 
-ENTRY = "hal_entry"
+ENTRY, STACK_END = "hal_entry", "hal_stack_end"
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+llvm.add_symbol(STACK_END, STACK_END_ADDRESS)
 
 
 class ObjectCode(NamedTuple):

@@ -3,26 +3,32 @@
 import operator
 from typing import Any
 
+from llvmlite import ir as llvm
 from numba.core import cgutils, ir, types
 from numba.core.errors import TypingError
 from numba.core.lowering import Lower
 from numba.np.arrayobj import load_item, make_array_flat_cls, store_item
 
 from hal.kernels.jit.arithmetic import may_overflow
+from hal.kernels.jit.failures import I8, I32, I64
 from hal.kernels.jit.intrinsics import item_pointer
 from hal.kernels.jit.kinds import dtype_of
+from hal.kernels.jit.linker import STACK_END
 from hal.kernels.jit.ranges import Analysis, Claim, UnboundedError
 from hal.kernels.jit.steps import CONVERT, Step, StepType
 
 CLAIMS = "hal claims"  # in the metadata of a result
 _READS, _WRITES = ("getitem", "static_getitem"), (ir.SetItem, ir.StaticSetItem)
+_STACK_RESERVE = 64 << 10  # bytes that a recursion leaves for its last frame, and what that calls
 
 
 class CheckedLower(Lower):
-    """Emits steps, and adds the checks that numba leaves out of `array.flat[index]`."""
+    """Emits steps, and checks what numba does not: `array.flat[index]`, and room on the stack."""
 
     def lower_call(self, resty: Any, expr: Any) -> Any:
         callee = self.typeof(expr.func.name)
+        if isinstance(callee, types.RecursiveCall):
+            self._require_stack()
         if not isinstance(callee, StepType):
             return super().lower_call(resty, expr)
         signature = self.fndesc.calltypes[expr]
@@ -30,6 +36,18 @@ class CheckedLower(Lower):
         step = self._choose_step(callee.step, expr.args)
         result = step.emit(self.context, self.builder, values, self.loc)
         return self.context.cast(self.builder, result, signature.return_type, resty)
+
+    def _require_stack(self) -> None:
+        builder, declare = self.builder, cgutils.get_or_insert_function
+        end = declare(builder.module, llvm.FunctionType(I64, []), STACK_END)
+        end.attributes.add("readnone")  # so that a function asks only once
+        frame = declare(
+            builder.module, llvm.FunctionType(I8.as_pointer(), [I32]), "llvm.frameaddress.p0"
+        )
+        here = builder.ptrtoint(builder.call(frame, [I32(0)]), I64)
+        room = builder.sub(here, builder.call(end, []))
+        with builder.if_then(builder.icmp_unsigned("<", room, I64(_STACK_RESERVE)), likely=False):
+            self.return_exception(RecursionError, ("the stack is full",), self.loc)
 
     def _choose_step(self, step: Step, operands: Any) -> Step:
         return step

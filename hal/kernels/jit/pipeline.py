@@ -16,7 +16,8 @@ from hal.kernels.definition import Options
 from hal.kernels.jit.inference import Inference
 from hal.kernels.jit.kinds import INT, lowered, variable
 from hal.kernels.jit.lowering import CheckedLower, UncheckedLower
-from hal.kernels.jit.rewriting import Rewriter, lists_to_tuples
+from hal.kernels.jit.rewriting import Rewriter
+from hal.kernels.jit.uses import lists_to_tuples
 
 RETURNED = "hal returned"  # in the metadata of a result: its type, as hal inferred it
 

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from numba.core import ir, types
 from numba.core.analysis import compute_cfg_from_blocks
-from numba.core.ir_utils import build_definitions, get_definition, guard
+from numba.core.ir_utils import build_definitions
 
 from hal.kernels.jit.arithmetic import Operation, may_overflow
 from hal.kernels.jit.inference import Inference
 from hal.kernels.jit.kinds import (
+    MERGED,
+    UINT64,
     Weak,
     dtype_of,
     fits,
@@ -48,42 +50,6 @@ def _differ_in_numbers(source: Any, target: Any) -> bool:
         return False
     is_constant = getattr(source, "value", None) is not None
     return is_constant or isinstance(source, types.Optional) or dtype_of(source) != dtype_of(target)
-
-
-def lists_to_tuples(function: Any) -> None:
-    """Make a tuple of each list that is only read, so that its Python numbers stay weak."""
-    statements = [each for block in function.blocks.values() for each in block.body]
-
-    def callee_of(value: Any) -> Any:
-        call = guard(get_definition, function, value)
-        is_call = getattr(call, "op", None) == "call"
-        return (
-            getattr(guard(get_definition, function, call.func), "value", None) if is_call else None
-        )
-
-    def only_reads(statement: Any, name: str) -> bool:
-        if not isinstance(statement, ir.Assign):
-            return False
-        value = statement.value
-        if statement.target.name == name or getattr(value, "op", None) == "getiter":
-            return True
-        if getattr(value, "op", None) == "static_getitem":
-            return isinstance(value.index, int)
-        if getattr(value, "op", None) == "getitem":
-            return bool(value.index.name != name and callee_of(value.index) is not slice)
-        if isinstance(value, ir.Var):
-            return is_only_read(statement.target.name)
-        return any(callee_of(value) is each for each in (len, enumerate, zip, sum, min, max))
-
-    def is_only_read(name: str) -> bool:
-        uses = (each for each in statements if any(v.name == name for v in each.list_vars()))
-        return all(only_reads(each, name) for each in uses)
-
-    for statement in statements:
-        value = statement.value if isinstance(statement, ir.Assign) else None
-        items = getattr(value, "items", None) if getattr(value, "op", "") == "build_list" else None
-        if items and is_only_read(statement.target.name):
-            statement.value = ir.Expr.build_tuple(items, statement.loc)
 
 
 class Rewriter:
@@ -160,6 +126,8 @@ class Rewriter:
         source = self._kinds.get(operand.name)
         if isinstance(target, Weak) and target.value is not None:
             source, target = target, variable(target)
+        if target == MERGED and source == types.uint64:
+            source = Weak(UINT64)  # so that one past 63 bits is an error
         if not _differ_in_numbers(source, target):
             return operand
         value = getattr(source, "value", None)

@@ -94,6 +94,8 @@ def plan(
         return Plan(None, kinds, library.contains) if _is_of_numbers(kinds[0]) else None
     if function in _REDUCTIONS and kinds and _is_of_numbers(kinds[0]):
         return Plan(None, kinds, _REDUCTIONS[function])
+    if function is sum and kinds and _yields_numbers(kinds[0]):
+        return Plan(None, kinds, library.total)
     items = [each.dtype if isinstance(each, types.Array) else each for each in kinds]
     if not kinds or not all(map(is_number, items)):
         return None
@@ -126,6 +128,10 @@ def _scalar_rule(function: Any) -> Callable[[list[Any]], Plan | None] | None:
 
 def _is_of_numbers(kind: Any) -> bool:
     return is_tuple(kind) and len(kind) > 0 and all(map(is_number, kind))
+
+
+def _yields_numbers(kind: Any) -> bool:
+    return isinstance(kind, types.Array | types.List) and is_number(kind.iterator_type.yield_type)
 
 
 def _is_python(kinds: list[Any]) -> bool:
@@ -227,7 +233,9 @@ def _plan_operator(function: Any, kinds: list[Any], may_fuse: bool = True) -> Pl
         dtype = (np.ones(1, BOOL) ** kinds[1].value).dtype  # the operator may call np.square
         return _broadcast(Operation(ufunc, (dtype, dtype), (dtype,), exponent=2), kinds)
     found = _plan_ufunc(ufunc, kinds)
-    if found and may_fuse and function in _FUSED and isinstance(found.result, types.Array):
+    is_square = ufunc is np.power and _constant(kinds[1]) == 2
+    is_fusible = may_fuse and (function in _FUSED or is_square)
+    if found and is_fusible and isinstance(found.result, types.Array):
         dtypes = {dtype_of(each) for each in found.inputs} | {*found.callee.outputs}
         if len(dtypes) == 1 and dtypes.pop().char in "fd":
             return Plan(None, found.inputs)  # numba is right here, and needs no temporary arrays
@@ -240,7 +248,11 @@ def _plan_python_operator(function: Any, kinds: list[Any]) -> Plan:
     if None not in values and not is_large and function is not divmod:
         with suppress(ArithmeticError, TypeError, ValueError):
             return Plan(Weak.constant(function(*values)), kinds)
-    dtype = common_dtype(kinds)
+    dtype, is_index = common_dtype(kinds), any(each.is_index for each in kinds)
+    if ufunc is np.remainder and values[1] == 2**64 and dtype.kind in "iu":  # as a hash wraps
+        mask = Weak.constant(2**64 - 1)
+        operation = _resolve(np.bitwise_and, [UINT64] * 2)
+        return Plan(Weak(UINT64, None, is_index), [types.uint64, mask], operation, wraps=True)
     if ufunc in COMPARISONS and dtype.kind in "biu":
         return _plan_integer_comparison(ufunc, kinds)._replace(result=Weak(BOOL))
     if dtype == BOOL and ufunc not in _BITWISE:
@@ -254,8 +266,21 @@ def _plan_python_operator(function: Any, kinds: list[Any]) -> Plan:
     found = _broadcast(operation, kinds, wraps=ufunc in _MODULAR)
     if is_tuple(found.result):
         return found._replace(result=weakened(found.result))
-    is_index = any(each.is_index for each in kinds)
+    if dtype == UINT64 and _is_below_2_to_63(ufunc, kinds):
+        found = found._replace(callee=operation._replace(stored=INT64))
+        return found._replace(result=Weak(INT64, None, is_index))
     return found._replace(result=Weak(operation.outputs[0], None, is_index))
+
+
+def _is_below_2_to_63(ufunc: np.ufunc, kinds: list[Any]) -> bool:
+    """Whether a result computed from an unsigned Python int can be signed, as `h % 3 - 1` needs."""
+    if ufunc is np.bitwise_and:
+        return any(0 <= each.value < 2**63 for each in kinds if each.value is not None)
+    if ufunc in (np.right_shift, np.floor_divide):
+        return bool((kinds[1].value or 0) >= (1 if ufunc is np.right_shift else 2))
+    if ufunc in (np.subtract, np.remainder):  # neither can exceed its signed operand
+        return bool(kinds[0 if ufunc is np.subtract else 1].storage != UINT64)
+    return ufunc in (np.negative, np.invert)
 
 
 def _plan_cast(target: Any, kinds: list[Any]) -> Plan | None:

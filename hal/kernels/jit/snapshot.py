@@ -4,6 +4,7 @@ numba builds globals into the code. It is shown only the copy, so every variant 
 sees the same values, and they are the ones that the key of the disk cache stands for.
 """
 
+import builtins
 import dis
 import hashlib
 import sys
@@ -91,7 +92,7 @@ def _is_immutable(array: Any) -> bool:
 
 def _lazy_attribute(module: ModuleType, name: str) -> object:
     value = getattr(module, name)
-    if not (callable(value) or isinstance(value, ModuleType)):
+    if not (callable(value) or isinstance(value, ModuleType) or name.startswith("__")):
         raise TypeError(
             f"{module.__name__}.{name} is computed on demand, so a change to it could not be "
             "noticed: pass it as an argument"
@@ -133,6 +134,7 @@ class Snapshot:
         self._names: set[str] = set()  # all that some function might look up
         self._signatures: list[tuple[Any, Any]] = []  # that twins of numba functions must keep to
         self.copy = self._copy_helper(function, options)
+        self._copy_module(builtins)
         self._copy_attributes()
         self._is_known &= not self._names & _overloaded_by_others()
         self.key = self._digest.digest() if self._is_known else None
@@ -252,10 +254,11 @@ class Snapshot:
 
     def _copy_module(self, module: ModuleType) -> Any:
         self._write(module.__name__)
-        if _package(module.__name__) in _TOOLCHAIN:
-            return module
         copy = self._known(id(module))
-        if copy is None:
+        if copy is None and _package(module.__name__) in _TOOLCHAIN:  # numba knows it by identity
+            copy = self._remember(id(module), module)
+            self._modules.append((module, module))
+        elif copy is None:
             copy = self._remember(id(module), ModuleType(module.__name__))
             self._modules.append((module, copy))
             if "__getattr__" in vars(module) or type(module) is not ModuleType:
@@ -268,16 +271,22 @@ class Snapshot:
         added: set[tuple[int, str]] = set()
         while fresh := sorted(
             (number, name)
-            for number, (module, _) in enumerate(self._modules)
+            for number, pair in enumerate(self._modules)
             for name in self._names
-            if (number, name) not in added
-            and (name in vars(module) or self._names & {"getattr", "hasattr"})
+            if (number, name) not in added and self._may_read(*pair, name)
         ):
             added.update(fresh)
             for number, name in fresh:
                 self._write(number)
                 module, copy = self._modules[number]
-                self._copy_entry(vars(module), name, vars(copy))
+                self._copy_entry(vars(module), name, {} if copy is module else vars(copy))
+
+    def _may_read(self, module: ModuleType, copy: ModuleType, name: str) -> bool:
+        """Whether an attribute needs watching. One that is absent may yet be set, or imported."""
+        if copy is module:  # the key holds the toolchain's functions, but not a patched constant
+            return isinstance(vars(module).get(name), int | float | complex | np.number)
+        is_dynamic = "__getattr__" in vars(copy) or self._names & {"getattr", "hasattr"}
+        return name in vars(module) or bool(is_dynamic)
 
     def _copy_helper(self, function: FunctionType, options: Options) -> Any:
         self._write(tuple(options))

@@ -1,6 +1,7 @@
 """Python numbers in branches, loops, calls and kernels, against the same function in Python."""
 
 import collections
+import copy
 import math
 import types
 
@@ -33,6 +34,16 @@ def check(function, *inputs):
         dtype = np.result_type(*{type(item): item for item in items}.values())
         assert result.dtype == dtype, position
         np.testing.assert_array_equal(result, np.array(items, dtype), str(position))
+
+
+def check_kernel(kernel, *arguments):
+    """Compare 256 items with as many calls in Python."""
+    wanted = copy.deepcopy(arguments)
+    hal.dispatch(kernel, 256, *arguments)
+    with np.errstate(all="ignore"):
+        for i in range(256):
+            kernel(i, *wanted)
+    np.testing.assert_equal(arguments, wanted)
 
 
 @hal.elementwise
@@ -121,6 +132,35 @@ def test_arithmetic_on_python_numbers_alone():
 
     found = hal.apply(hal.elementwise(function), BYTES, -7, True)
     assert list(zip(*found, strict=True)) == [function(x, -7, True) for x in BYTES]
+
+
+def test_hashes_of_an_index():
+    @hal.kernel
+    def mix(i, out: Out, signed: Out):
+        h = (i + 0x9E3779B97F4A7C15) & 0xFFFFFFFFFFFFFFFF
+        h = (h ^ (h >> 30)) * 0xBF58476D1CE4E5B9 % 2**64
+        out[i] = h ^ (h >> 31)
+        signed[i, 0], signed[i, 1], signed[i, 2] = h % 3 - 1, (h & 7) - 4, (h >> 60) - 8
+        signed[i, 3], signed[i, 4] = h // 2 - 2**62, -(h % 2**63)
+
+    check_kernel(mix, np.zeros(256, np.uint64), np.zeros((256, 5), np.int64))
+
+
+def test_a_number_that_is_only_compared_or_stored_need_not_fit():
+    @hal.kernel
+    def search(i, out: Out, x: In, ids: In, fill):
+        least, lowest, found = fill, fill, -1
+        for k in range(i):
+            lowest = min(lowest, x[k])
+            if x[k] < least:
+                least, found = x[k], ids[k]
+        out[i, 0], out[i, 1], out[i, 2] = least, lowest, found
+        out[i, 3] = x[i] if i % 2 else -fill
+
+    out, ids = np.zeros((256, 4), np.int64), np.arange(2**60, 2**60 + 256, dtype=np.uint64)
+    check_kernel(search, out, BYTES[::-1], ids, 1000)
+    with pytest.raises(hal.ExecutionError, match="out of bounds for int64"):
+        hal.dispatch(search, 256, out, BYTES[::-1], ids << 3, 1000)
 
 
 def test_min_and_max_treat_nan_as_python_does():
@@ -215,9 +255,9 @@ def test_augmented_assignment_keeps_the_dtype_of_an_array():
         np.testing.assert_array_equal(result, wanted, strict=True)
 
 
-def test_no_division_kills_the_process(run_script):
+def test_no_division_or_recursion_kills_the_process(run_script):
     run_script("""
-        import numba, numpy as np, hal
+        import numba, numpy as np, pytest, hal
 
         by_numba = numba.njit(lambda a, b: np.remainder(a, b) + np.divmod(a, b)[1])
 
@@ -229,7 +269,35 @@ def test_no_division_kills_the_process(run_script):
             a, out = np.full(70, np.iinfo(dtype).min, dtype), np.ones(70)
             hal.dispatch(rest, 70, out, a, np.full(70, -1, dtype))
             assert not out.any()
+
+        def depth(n):
+            return 0 if n == 0 else 1 + depth(n - 1)
+
+        @numba.njit
+        def descend(n):
+            return 0 if n == 0 else descend(n - 1)
+
+        both = hal.elementwise(lambda a, b: depth(a) + descend(b))
+        for a, b in (-1, 0), (0, -1):
+            with pytest.raises(hal.ExecutionError, match="RecursionError"):
+                hal.apply(both, np.full(100_000, a), b)
+        assert hal.apply(both, [5000], 5000) == 5000
     """)
+
+
+def test_a_list_of_ints_does_not_truncate_a_float():
+    def tally(x):
+        sums = [0, 0]
+        sums[1] += x
+        return sums[1]
+
+    with pytest.raises(TypeError, match="would truncate a float"):
+        hal.apply(hal.elementwise(tally), SINGLES)
+
+
+def test_a_cfunc_takes_python_numbers():
+    twice = numba.cfunc("f8(f8)")(lambda x: 2 * x)
+    assert hal.apply(hal.elementwise(lambda x: twice(x) + twice(0.5)), [3.0]) == 7
 
 
 def test_kernels_follow_the_same_rules():
@@ -239,17 +307,16 @@ def test_kernels_follow_the_same_rules():
         out[i, 1] = y[i] * gain / len(y) + y[i] * i / x.shape[0]
         out[i, 2] = x[i] * step
         out[i, 3] = ((rows[i] + 200) // 3)[1] + (y[:3] * 0.1 + gain)[2]
+        out[i, 4] = sum(rows[i]) + ((y[:3] - y[i]) ** 2)[1]
+        for (k,), _ in np.ndenumerate(rows[i]):
+            out[i, 5] += x[i] + k + ord("d") + x[i].item()
         rows[i] <<= 9 - x[i] % 3
         np.add(rows[i], 250, rows[i])
         row = rows[i]
         row -= row[::-1]
 
-    states = [(np.zeros((256, 4)), np.stack([BYTES, BYTES[::-1]], 1)) for _ in range(2)]
-    hal.dispatch(mixed, 256, *states[0], BYTES, SINGLES, 0.1, 7)
-    with np.errstate(all="ignore"):
-        for i in range(256):
-            mixed(i, *states[1], BYTES, SINGLES, 0.1, np.uint8(7))
-    assert all(map(np.array_equal, *states))
+    rows = np.stack([BYTES, BYTES[::-1]], 1)
+    check_kernel(mixed, np.zeros((256, 6)), rows, BYTES, SINGLES, 0.1, np.uint8(7))
 
 
 def test_an_index_widens_a_narrow_integer():

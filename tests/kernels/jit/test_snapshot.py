@@ -39,6 +39,22 @@ def by_module():
     return lambda x: x + outer.inner.n, lambda n: setattr(inner, "n", n)
 
 
+def by_lazy_package():
+    package, inner = types.ModuleType("package"), types.ModuleType("inner")
+
+    def load(name):  # as SciPy's does
+        return vars(package).setdefault(name, inner) if name == "inner" else getattr(types, name)
+
+    package.__getattr__, package.__file__, inner.n = load, "package.py", 1
+    return lambda x: x + package.inner.n, lambda n: setattr(inner, "n", n)
+
+
+def by_toolchain():
+    module = types.ModuleType("numpy.patched")
+    module.n = 1
+    return lambda x: x + module.n, lambda n: setattr(module, "n", n)
+
+
 def by_array(array):
     array[...] = 1
     view = array.view()
@@ -76,6 +92,8 @@ SOURCES = {
     "global": by_global,
     "closure": by_closure,
     "module": by_module,
+    "lazy package": by_lazy_package,
+    "module of the toolchain": by_toolchain,
     "array": lambda: by_array(np.empty((2, 3), int)),
     "large array": lambda: by_array(np.empty((400, 400), int, "F")),
     "strided array": lambda: by_array(np.empty((4, 6), int)[::2, ::-3]),

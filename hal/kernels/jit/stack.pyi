@@ -1,0 +1,1 @@
+STACK_END_ADDRESS: int
