@@ -7,6 +7,7 @@ cdef enum Source:
     FROM_CELL
     FROM_FUNCTION
     FROM_ARRAY
+    FROM_SHAPE
 
 
 # Each pointer is borrowed from the watch's `readings`.

@@ -31,6 +31,7 @@ cdef class Watch:
     (cell, None, value)
     (function, defaults, code)
     (array, None, a copy of it, or a view if its memory cannot change)
+    (array, "shape", an array of the same shape)
     """
 
     def __cinit__(self, readings):
@@ -48,7 +49,7 @@ cdef class Watch:
                 reading.source = FROM_FUNCTION
                 reading.key = NULL if key is None else <PyObject*>key
             elif cnp.PyArray_Check(holder) and cnp.PyArray_CheckExact(value):
-                reading.source = FROM_ARRAY
+                reading.source = FROM_ARRAY if key is None else FROM_SHAPE
             elif not isinstance(holder, dict):
                 raise TypeError(f"cannot watch a {type(holder).__name__}")
             self.count += 1
@@ -72,6 +73,8 @@ cdef inline bint is_unchanged(const Reading* reading) except -1:
                 and PyFunction_GET_DEFAULTS(reading.holder) == reading.key)
     if reading.source == FROM_ARRAY:
         return has_same_items(<cnp.ndarray>reading.holder, <cnp.ndarray>reading.value)
+    if reading.source == FROM_SHAPE:
+        return cnp.PyArray_SAMESHAPE(<cnp.ndarray>reading.holder, <cnp.ndarray>reading.value)
     if reading.source == FROM_DICT:
         value = (<dict>reading.holder).get(<object>reading.key, absent)
     else:

@@ -8,6 +8,7 @@ import builtins
 import dis
 import hashlib
 import sys
+from collections.abc import Iterator
 from functools import cached_property, partial
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -38,11 +39,23 @@ def _names_in(code: CodeType) -> set[str]:
     return names
 
 
-def _globals_of(code: CodeType) -> set[str]:
-    names = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
-    return names.union(
-        *(_globals_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    )
+def _loads(code: CodeType) -> Iterator[tuple[str, bool, bool]]:
+    """For each load from outside: its name, if it is a global, and if only a shape is read."""
+    steps = list(dis.get_instructions(code))
+    for before, step, after in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            is_size = after.opname == "LOAD_ATTR" and after.argval in ("shape", "size", "ndim")
+            is_len = (before.opname, before.argval) == ("LOAD_GLOBAL", "len") and (
+                after.opname in ("PRECALL", "CALL") and after.arg == 1
+            )
+            # Where paths meet, the array or the callee may be another.
+            is_shape = (
+                is_size or (is_len and not step.is_jump_target)
+            ) and not after.is_jump_target
+            yield step.argval, step.opname == "LOAD_GLOBAL", is_shape
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _loads(constant)
 
 
 def _registry() -> Any:
@@ -245,12 +258,23 @@ class Snapshot:
         self._digest.update(copy.tobytes("A"))
         return copy
 
-    def _copy_entry(self, source: dict[str, Any], name: str, target: dict[str, Any]) -> None:
+    def _copy_shape(self, value: Any) -> Any:
+        """Leave out the items of an array, so that they may change without another compilation."""
+        if type(value) is not np.ndarray:
+            return self._copy(value)
+        copy = np.empty(value.shape, [])  # its items have no bytes
+        self._write(copy.shape)
+        self._readings.append((value, "shape", copy))
+        return copy
+
+    def _copy_entry(
+        self, source: dict[str, Any], name: str, target: dict[str, Any], is_shape: bool = False
+    ) -> None:
         value = source.get(name, ABSENT)  # if absent, it may yet come to hide a builtin
         self._readings.append((source, name, value))
         if value is not ABSENT:
             self._write(name)
-            target[name] = self._copy(value)
+            target[name] = self._copy_shape(value) if is_shape else self._copy(value)
 
     def _copy_module(self, module: ModuleType) -> Any:
         self._write(module.__name__)
@@ -326,15 +350,19 @@ class Snapshot:
         copy.__defaults__ = self._copy(defaults)
         for name in function.__kwdefaults__ or ():
             self._copy_entry(function.__kwdefaults__ or {}, name, copy.__kwdefaults__ or {})
-        for source, target in zip(function.__closure__ or (), copy.__closure__ or (), strict=True):
+        loads = list(_loads(code))
+        has_own_len = "len" in function.__globals__
+        whole = {name for name, _, is_shape in loads if has_own_len or not is_shape}
+        cells = function.__closure__ or (), copy.__closure__ or ()
+        for name, source, target in zip(code.co_freevars, *cells, strict=True):
             try:
                 value = source.cell_contents
             except ValueError:  # not yet assigned
                 value = ABSENT
             self._readings.append((source, None, value))
-            target.cell_contents = self._copy(value)
-        for name in sorted(_globals_of(code)):
-            self._copy_entry(function.__globals__, sys.intern(name), copy.__globals__)
+            target.cell_contents = self._copy(value) if name in whole else self._copy_shape(value)
+        for name in sorted({sys.intern(name) for name, is_global, _ in loads if is_global}):
+            self._copy_entry(function.__globals__, name, copy.__globals__, name not in whole)
         self._options, self._follows_numba = outer
 
 

@@ -151,6 +151,23 @@ def test_a_table_may_be_the_output():
     assert np.array_equal(table, np.arange(100_000)[::-1])
 
 
+def test_an_array_that_is_read_for_its_shape_may_be_written():
+    grid = np.zeros((2, 3))
+    function, values = define("lambda x: x + len(grid) + 10 * grid.shape[1]", grid=grid)
+    helper = hal.elementwise(function)
+    compiled = hal.elementwise(lambda x: helper(x) + 100 * grid.size)
+    loop = compiled.resolve_loop((X.dtype,))
+    grid += 1
+    assert compiled.resolve_loop((X.dtype,)) is loop
+    assert hal.apply(compiled, X)[0] == 632
+    grid.resize((3, 1), refcheck=False)
+    assert hal.apply(compiled, X)[0] == 313
+    values["len"] = lambda array: array.sum()
+    assert hal.apply(compiled, X)[0] == 313
+    grid += 1
+    assert hal.apply(compiled, X)[0] == 316
+
+
 def test_a_table_in_bytes_is_not_copied():
     table = np.frombuffer(np.arange(5.0).tobytes())
     look_up = hal.elementwise(lambda x: table[x] / 2)
