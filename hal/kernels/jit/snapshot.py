@@ -351,8 +351,7 @@ class Snapshot:
         for name in function.__kwdefaults__ or ():
             self._copy_entry(function.__kwdefaults__ or {}, name, copy.__kwdefaults__ or {})
         loads = list(_loads(code))
-        has_own_len = "len" in function.__globals__
-        whole = {name for name, _, is_shape in loads if has_own_len or not is_shape}
+        whole = {name for name, _, is_shape in loads if not is_shape}
         cells = function.__closure__ or (), copy.__closure__ or ()
         for name, source, target in zip(code.co_freevars, *cells, strict=True):
             try:
@@ -368,7 +367,7 @@ class Snapshot:
 
 def _blank(function: FunctionType) -> FunctionType:
     """Return a copy with no globals and empty cells, which functions in a cycle can refer to."""
-    namespace = {"__name__": function.__module__, "__builtins__": function.__builtins__}
+    namespace = {"__name__": function.__module__, "__builtins__": builtins}
     cells = tuple(CellType() for _ in function.__closure__ or ())
     copy = FunctionType(function.__code__, namespace, function.__name__, None, cells)
     copy.__qualname__, copy.__defaults__ = function.__qualname__, function.__defaults__

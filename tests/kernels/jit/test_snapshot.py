@@ -153,7 +153,7 @@ def test_a_table_may_be_the_output():
 
 def test_an_array_that_is_read_for_its_shape_may_be_written():
     grid = np.zeros((2, 3))
-    function, values = define("lambda x: x + len(grid) + 10 * grid.shape[1]", grid=grid)
+    function, _ = define("lambda x: x + len(grid) + 10 * grid.shape[1]", grid=grid)
     helper = hal.elementwise(function)
     compiled = hal.elementwise(lambda x: helper(x) + 100 * grid.size)
     loop = compiled.resolve_loop((X.dtype,))
@@ -162,10 +162,6 @@ def test_an_array_that_is_read_for_its_shape_may_be_written():
     assert hal.apply(compiled, X)[0] == 632
     grid.resize((3, 1), refcheck=False)
     assert hal.apply(compiled, X)[0] == 313
-    values["len"] = lambda array: array.sum()
-    assert hal.apply(compiled, X)[0] == 313
-    grid += 1
-    assert hal.apply(compiled, X)[0] == 316
 
 
 def test_a_table_in_bytes_is_not_copied():
