@@ -15,7 +15,7 @@ from hal.runtime.machine cimport NEAR, path
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.trace cimport is_tracing
 from hal.runtime.transfer cimport fill_bytes, move_bytes
-from hal.runtime.tuning cimport FEW_ITEMS, ITEM_COST
+from hal.runtime.tuning cimport FEW_ITEMS, ITEM_COST, STAGED_BLOCK_BYTES
 
 cnp.import_array()
 
@@ -180,10 +180,6 @@ cdef inline int64_t count_picks(Picks* picks, int side, const Array* array, obje
         return -1
     picks.indices[side] = <const uint64_t*>data_of(indices)
     return shape_of(indices)[0]
-
-
-cdef enum:
-    STAGED_BLOCK_BYTES = 4096  # more would take longer to copy twice than a command to draft
 
 
 cdef void move_through_stack(const Grid* grid, char* dst, const char* src, int64_t count,

@@ -31,12 +31,9 @@ from hal.runtime.context cimport Body, is_interrupted
 from hal.runtime.machine cimport STREAMED, reach_of
 from hal.runtime.pool cimport Meter, measured_for, threads_of
 from hal.runtime.strided cimport copy_strided
-from hal.runtime.tuning cimport CHAIN_TILE_BYTES, POLL_NANOSECONDS, STREAMED_PIECE, share_cost
-
-
-cdef enum:
-    # A serial loop gets at least as many items a call as NumPy's buffers would give it.
-    LEAST_SERIAL_GRAINS = 8192 // GRAIN
+from hal.runtime.tuning cimport (
+    CHAIN_TILE_BYTES, MIN_SERIAL_ITEMS, POLL_NANOSECONDS, STREAMED_PIECE, share_cost,
+)
 
 
 cdef struct Lone:
@@ -104,7 +101,7 @@ cdef int take_long_chunks(void* argument, int64_t _begin, int64_t _end) noexcept
     cdef Lone* lone = <Lone*>argument
     cdef const Application* application = application_of(lone.operation)
     cdef int64_t grains = grains_in(application.items)
-    cdef int64_t least = LEAST_SERIAL_GRAINS if application.routine.is_serial else 1
+    cdef int64_t least = grains_in(MIN_SERIAL_ITEMS) if application.routine.is_serial else 1
     cdef int64_t most = grains if lone.threads == 1 else grains // (4 * lone.threads)
     cdef int64_t first, start, elapsed, take = least
     cdef SavedSettings saved

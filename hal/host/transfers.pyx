@@ -43,17 +43,9 @@ from hal.runtime.pool cimport threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
 from hal.runtime.strided cimport Tiling, copy_nest, copy_nest_here
 from hal.runtime.transfer cimport is_small
-from hal.runtime.tuning cimport CHUNK_COST, ITEM_COST
-
-
-cdef enum:
-    # Smaller blocks go through a temporary sooner than their indices can be shown not to meet.
-    MIN_MARKED_BLOCK_BYTES = 128
-    # Overlapping blocks go through a temporary in slices of this much for each thread. Smaller
-    # stays in a nearer cache; larger reads the indices and starts the threads less often.
-    SLICE_BYTES = 256 << 10
-    # The least that a slice takes of each block, since the CPU fetches longer runs better.
-    MIN_SLICE_RUN = 1024
+from hal.runtime.tuning cimport (
+    CHUNK_COST, ITEM_COST, MIN_MARKED_BLOCK_BYTES, MIN_SLICE_RUN, SLICE_BYTES,
+)
 
 
 cdef struct Temporary:

@@ -15,20 +15,16 @@ from hal.runtime.casts cimport (
 from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.machine cimport NEAR, path
 from hal.runtime.nest cimport (
-    Axis, Cursor, Nest, advance, arrange_axes, count_items, open_nest, push_axes, seek, simplify,
-    take_axis,
+    Axis, Cursor, Nest, advance, arrange_axes, count_items, open_nest, push_axes, push_axis, seek,
+    simplify, take_axis,
 )
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.strided cimport Tiling, copy_nest_here
-from hal.runtime.tuning cimport TILE_BYTES
+from hal.runtime.tuning cimport MIN_CONVERTED_ROW, TILE_BYTES
 
 
 cdef extern from * nogil:
     uint64_t reverse_bytes "__builtin_bswap64"(uint64_t)
-
-cdef enum:
-    # Shorter rows are sooner packed together than converted by a call for each.
-    MIN_CONVERTED_ROW = 32
 
 ctypedef fused Source:
     int8_t
@@ -127,15 +123,17 @@ cdef void cast_row(char* dst, const Format* dst_format, const char* src, const F
         cast_row_from(dst, dst_format, <const double*>src, row)
 
 
+# For items of 2, 4 and 8 bytes, at unit // 4: the shuffle that reverses each.
+cdef uint8_t swap_masks[3][LANE]
+for rank in range(3):
+    swap_masks[rank] = [byte ^ ((2 << rank) - 1) for byte in range(LANE)]
+
+
 cdef void swap_row(char* dst, const char* src, int unit, Axis row) noexcept nogil:
     """Reverse the bytes of items of 2, 4 or 8."""
-    cdef uint8_t mask[LANE]
     cdef int64_t lanes = row.extent * unit // LANE
-    cdef int byte
     if row.strides[DST_SIDE] == row.strides[SRC_SIDE] == unit and path.shuffle != NULL:
-        for byte in range(LANE):
-            mask[byte] = byte ^ (unit - 1)
-        path.shuffle(dst, LANE, src, LANE, 0, mask, 1, lanes)
+        path.shuffle(dst, LANE, src, LANE, 0, swap_masks[unit // 4], 1, lanes)
         dst, src = dst + lanes * LANE, src + lanes * LANE
         row.extent -= lanes * LANE // unit
     if unit == 2:
@@ -249,10 +247,41 @@ cdef void convert_on_stack(Nest* nest, const Format* dst, const Format* src) noe
         copy_packed(nest, SRC_SIDE, items, dst.itemsize)
 
 
+cdef void convert_in_slices(Nest* nest, const Format* dst, const Format* src) noexcept nogil:
+    """Cut the nest along its outer axes into slices that fit on the stack."""
+    cdef int64_t capacity = TILE_BYTES // max(dst.itemsize, src.itemsize)
+    cdef int64_t _outer, first, inner_items = 1
+    cdef int side, axis = nest.ndim - 1, ndim = nest.ndim
+    cdef Cursor cursor
+    cdef Nest part
+    while axis >= 0 and inner_items * nest.shape[axis] <= capacity:
+        inner_items *= nest.shape[axis]
+        axis -= 1
+    if axis < 0:
+        convert_on_stack(nest, dst, src)
+        return
+    cdef int64_t thickness = capacity // inner_items
+    nest.ndim = axis  # the cursor walks the axes outside the one that is cut
+    seek(&cursor, nest, 0)
+    for _outer in range(count_items(nest)):
+        first = 0
+        while first < nest.shape[axis]:
+            open_nest(&part, nest.starts[DST_SIDE], nest.starts[SRC_SIDE], 0)
+            for side in range(2):
+                part.starts[side] += cursor.offsets[side] + first * nest.strides[side][axis]
+            push_axis(&part, min(thickness, nest.shape[axis] - first),
+                      nest.strides[DST_SIDE][axis], nest.strides[SRC_SIDE][axis])
+            push_axes(&part, ndim - axis - 1, &nest.shape[axis + 1],
+                      &nest.strides[DST_SIDE][axis + 1], &nest.strides[SRC_SIDE][axis + 1])
+            convert_on_stack(&part, dst, src)
+            first += thickness
+        advance(&cursor, nest)
+
+
 cdef void convert_nest(Nest* nest, const Format* dst, const Format* src) noexcept nogil:
     arrange_axes(nest)
     if not converted_by_rows(nest, dst, src):
-        convert_on_stack(nest, dst, src)
+        convert_in_slices(nest, dst, src)
 
 
 cdef void cast_short_rows(char* dst, int64_t dst_pitch, const Format* dst_format, const char* src,

@@ -16,19 +16,9 @@ from hal.runtime.pool cimport parallel_for
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.strided cimport Tiling, copy_nest_here, copy_strided, count_pieces
 from hal.runtime.transfer cimport copy_part
-from hal.runtime.tuning cimport CHUNK_COST, COMMAND_COST, ITEM_COST, TILE_BYTES
-
-
-cdef enum:
-    # A piece that takes less than this of each row of a join is narrow: it shares the rows' lines
-    # with other pieces, and a call for each row would cost more than the row.
-    NARROW_BYTES = 256
-    # The most of a join's destination that is filled from its pieces before moving on. Smaller
-    # stays in a nearer cache; larger plans fewer copies.
-    BOX_BYTES = 128 << 10
-    # The most that a narrow piece gives to a box, if it comes from memory and is not transposed.
-    # Fewer keeps the CPU fetching all the pieces at once; more plans fewer copies.
-    PART_ITEMS = 512
+from hal.runtime.tuning cimport (
+    BOX_BYTES, CHUNK_COST, COMMAND_COST, ITEM_COST, NARROW_BYTES, PART_ITEMS, TILE_BYTES,
+)
 
 
 # In C order the destination is rows of bytes, and each piece is a band of its columns.
@@ -291,10 +281,15 @@ cdef void shape_boxes(Boxes* boxes, int64_t longest_piece, bint is_cached) noexc
         boxes.extents[axis] = 1
     cdef bint transposes = (find_run(boxes.extents, src_shape, boxes.dst_order, join.ndim, &dst_run)
                             != find_run(boxes.extents, src_shape, src_order, join.ndim, &src_run))
-    if has_narrow_pieces(join) and not (is_cached or transposes):
-        part_items = min(part_items, <int64_t>PART_ITEMS)
+    if not transposes:  # which needs a tile's lines to stay in the nearest cache
+        if not has_narrow_pieces(join):
+            part_items = BOX_BYTES
+        elif not is_cached:
+            part_items = min(part_items, <int64_t>PART_ITEMS)
     while True:
         axis = find_run(boxes.extents, join.shape, boxes.dst_order, join.ndim, &dst_run)
+        if axis < 0:  # one box holds all
+            return
         src_axis = find_run(boxes.extents, src_shape, src_order, join.ndim, &src_run)
         if src_axis >= 0 and dst_run * join.format.itemsize >= LINE and src_run < 4 * dst_run:
             axis = src_axis  # favoured, since each piece costs a call

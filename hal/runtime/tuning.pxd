@@ -89,7 +89,7 @@ cdef enum:  # Transfers
     TILE_BYTES = 16 << 10
     # Rows this far apart fall into so few cache sets that a transpose packs them first.
     CLASHING_PITCH = 512
-    # Such a tile has this many bytes, on the stack. More is a little faster ...
+    # Such a tile has this many bytes, in the thread's scratch. More is a little faster ...
     STAGED_BYTES = 32 << 10
     # ... and this many columns of two bytes. More lengthens its writes and shortens its reads.
     STAGED_COLUMNS = 256
@@ -106,6 +106,30 @@ cdef enum:  # Transfers
     # Repeats among this many blocks can be ruled out with a bit for each, on the stack.
     MOST_MARKED_BLOCKS = 1 << 17
 
+cdef enum:  # Block copies within one array
+    # Smaller blocks go through a temporary sooner than their indices can be shown not to meet.
+    MIN_MARKED_BLOCK_BYTES = 128
+    # Overlapping blocks go through a temporary in slices of this much for each thread. Smaller
+    # stays in a nearer cache; larger reads the indices and starts the threads less often.
+    SLICE_BYTES = 256 << 10
+    # The least that a slice takes of each block, since the CPU fetches longer runs better.
+    MIN_SLICE_RUN = 1024
+    # Up to this much goes through the stack. More takes longer to copy twice than to draft.
+    STAGED_BLOCK_BYTES = 4096
+
+cdef enum:  # Joins
+    # A piece that takes less than this of each row of a join is narrow: it shares the rows' lines
+    # with other pieces, and a call for each row would cost more than the row.
+    NARROW_BYTES = 256
+    # The most of a join's destination that is filled from its pieces before moving on. Smaller
+    # stays in a nearer cache; larger plans fewer copies.
+    BOX_BYTES = 128 << 10
+    # The most that a narrow piece gives to a box, if it comes from memory and is not transposed.
+    # Fewer keeps the CPU fetching all the pieces at once; more plans fewer copies.
+    PART_ITEMS = 512
+    # Shorter rows are sooner packed together than converted by a call for each.
+    MIN_CONVERTED_ROW = 32
+
 cdef enum:  # Elementwise work
     # One tile of all of a chain's operands. Smaller stays in a nearer cache; larger calls less.
     CHAIN_TILE_BYTES = 32 << 10
@@ -118,6 +142,8 @@ cdef enum:  # Elementwise work
     STREAMED_PIECE = 2048
     # Rows are packed together if that copies at most this much for each call that it saves.
     SHORT_ROW = 512
+    # A serial loop gets at least as many items a call as NumPy's buffers would give it.
+    MIN_SERIAL_ITEMS = 8192
     # Temporaries share memory only past this much, since sharing orders their commands.
     UNSHARED_TEMPORARY_BYTES = 1 << 20
 

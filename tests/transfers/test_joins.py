@@ -208,3 +208,13 @@ def test_a_narrowing_cast_obeys_errstate(step, length, dtype):
     with pytest.warns(RuntimeWarning, match="overflow encountered in cast"):
         hal.stack([source, source], -1, out)
     assert np.isinf(out[-1]).all() and (out[:-1] == 1).all()
+
+
+@pytest.mark.parametrize("dtypes", [(">i2", "f4"), ("f2", "c8"), (">f4", ">f4")], ids=str)
+@pytest.mark.parametrize("shape", [(60, 90), (3, 9000), (5, 70, 45), (2, 3, 4100)], ids=str)
+def test_wide_strided_pieces_that_are_converted_in_slices(dtypes, shape):
+    values = np.random.default_rng(0).integers(0, 2000, (2, *(2 * extent + 1 for extent in shape)))
+    key = (slice(1, None, 2),) * len(shape)
+    pieces = [each.astype(dtype)[key] for each, dtype in zip(values, dtypes, strict=True)]
+    assert np.array_equal(hal.stack(pieces), np.stack(pieces))
+    assert np.array_equal(hal.concatenate(pieces, -1), np.concatenate(pieces, -1))
