@@ -25,9 +25,11 @@ cdef struct Routine:
     bint reads_special_errstate  # scipy.special.errstate, which each thread has its own of
     bint needs_dense_outputs  # it may get an output wrong whose items do not lie side by side
     int64_t misread_stride  # if not 0, the same holds while its first input has this stride
-    # Which operands of several dimensions pass through buffers, as they would in NumPy: those whose
-    # rows have gaps or run backwards, those whose rows repeat one item, or all.
-    bint buffers_strided_rows
+    # Operands of several dimensions whose rows are strided pass through buffers if that costs at
+    # most this, which is what the loop's vector code gains. Each costs 1 if its rows only run
+    # backwards, and 2 if they have gaps.
+    int packing_budget
+    # So do those whose rows repeat one item, or all, as they would in NumPy.
     bint buffers_repeated_rows
     bint buffers_all_rows
     Meter meter  # of one GRAIN

@@ -27,11 +27,13 @@ from hal.native.kernel cimport explain_status, INDEX_STATUS, MESSAGE_SIZE
 from hal.native.vector cimport LINE
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
 from hal.runtime.context cimport is_interrupted
+from hal.runtime.grid cimport Grid, move_grid
 from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
-from hal.runtime.machine cimport STREAMED
+from hal.runtime.machine cimport NEAR, STREAMED
+from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.strided cimport copy_strided
 from hal.runtime.transfer cimport copy_part, fill_bytes, move_bytes
-from hal.runtime.tuning cimport SHORT_ROW, CHAIN_TILE_BYTES
+from hal.runtime.tuning cimport CHAIN_TILE_BYTES, FEW_ITEMS, SHORT_ROW
 
 
 # Items that are consecutive and also form a box: `shape` over the last `ndim` dimensions.
@@ -149,8 +151,23 @@ cdef inline bint needs_dense_outputs(const Operation* operation) noexcept nogil:
         and strides_of(operation, 0)[operation.ndim - 1] == routine.misread_stride)
 
 
-cdef inline bint is_better_buffered(const Operation* operation, const Routine* routine,
-                                    int index) noexcept nogil:
+cdef inline bint gains_by_packing(const Operation* operation,
+                                  const Routine* routine) noexcept nogil:
+    """Whether vector code would repay the packing of all the operands whose rows are strided."""
+    cdef int index, budget = routine.packing_budget
+    cdef int64_t step, itemsize
+    if budget == 0 or operation.ndim == 1:
+        return False
+    for index in range(operation.region_count):
+        step = strides_of(operation, index)[operation.ndim - 1]
+        itemsize = regions_of(operation)[index].itemsize
+        if step != 0 and step != itemsize:
+            budget -= 1 if step == -itemsize else 2
+    return budget >= 0
+
+
+cdef inline bint is_better_buffered(const Operation* operation, const Routine* routine, int index,
+                                    bint packs_strided_rows) noexcept nogil:
     """Whether the loop would get an operand wrong in place, or be slow on it.
 
     It is asked at each run, since a slot's binding may change the strides.
@@ -165,8 +182,32 @@ cdef inline bint is_better_buffered(const Operation* operation, const Routine* r
     if step == 0 and index < routine.input_count:
         return (has_rows and routine.buffers_repeated_rows
                 and region.high - region.low > region.itemsize)
-    return (has_rows and routine.buffers_strided_rows
-            or index >= routine.input_count and needs_dense_outputs(operation))
+    return packs_strided_rows or index >= routine.input_count and needs_dense_outputs(operation)
+
+
+cdef inline int move_packed(Hand* hand, const Box* box, const Route* route, int64_t itemsize,
+                            int packed_side) noexcept nogil:
+    """Copy a box of an operand to or from its buffer."""
+    cdef char* dst = route.packed if packed_side == DST_SIDE else route.start
+    cdef const char* src = route.start if packed_side == DST_SIDE else route.packed
+    cdef const int64_t* strides[2]
+    cdef Grid grid
+    cdef int own_side = DST_SIDE + SRC_SIDE - packed_side
+    if box.ndim != 2 or box.items >= FEW_ITEMS or box.shape[1] == 1:
+        strides[own_side], strides[packed_side] = route.strides, NULL
+        return copy_strided(&hand.run.context, dst, strides[DST_SIDE], src, strides[SRC_SIDE],
+                            box.ndim, box.shape, itemsize)
+    # Planning would take longer than the copy.
+    grid.itemsize, grid.reach = itemsize, NEAR
+    grid.row_strides[own_side], grid.column_strides[own_side] = route.strides[0], route.strides[1]
+    grid.row_strides[packed_side] = box.shape[1] * itemsize
+    grid.column_strides[packed_side] = itemsize
+    if route.strides[1] == itemsize:  # a row is one item
+        grid.itemsize, grid.column_strides = box.shape[1] * itemsize, grid.row_strides
+        move_grid(&grid, dst, src, 1, box.shape[0], NULL)
+    else:
+        move_grid(&grid, dst, src, box.shape[0], box.shape[1], NULL)
+    return 0
 
 
 cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route* routes,
@@ -211,8 +252,7 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
             continue
         source = route.start
         if not route.is_single and not (even and route.strides[box.ndim - 1] == itemsize):
-            if copy_strided(&hand.run.context, route.packed, NULL, route.start, route.strides,
-                            box.ndim, box.shape, itemsize):
+            if move_packed(hand, box, route, itemsize, DST_SIDE):
                 return 1
             source = route.packed
         if conversion.swap:
@@ -245,9 +285,7 @@ cdef int stage_box(Hand* hand, const Operation* operation, const Box* box, Route
             hand.flags |= take_flags(ANY_FLAG) & check.watched
         if conversion.swap:
             swap_bytes(route.packed, route.packed, box.items * itemsize, conversion.swap)
-        if route.packed != route.start and copy_strided(
-                &hand.run.context, route.start, route.strides, route.packed, NULL, box.ndim,
-                box.shape, itemsize):
+        if route.packed != route.start and move_packed(hand, box, route, itemsize, SRC_SIDE):
             return 1
     return status
 
@@ -298,6 +336,7 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
     cdef const Conversion* conversion
     cdef int index, axis, status = 0
     cdef bint needs_buffer, needs_buffers = False
+    cdef bint packs_strided_rows = gains_by_packing(operation, routine)
     for index in range(operation.region_count):
         origins[index] = locate_origin(hand, operation, index, begin)
         strides = strides_of(operation, index)
@@ -307,7 +346,8 @@ cdef int apply_in_boxes(Hand* hand, const Operation* operation, int64_t begin,
         axis = operation.ndim - 1
         if axis and strides[axis - 1] != strides[axis] * shape_of(operation)[axis]:
             uneven += regions_of(operation)[index].itemsize
-        routes[index].is_buffered = is_better_buffered(operation, routine, index)
+        routes[index].is_buffered = is_better_buffered(operation, routine, index,
+                                                       packs_strided_rows)
         needs_buffer = routes[index].is_buffered or bits & routine.alignment_masks[index] != 0
         size = regions_of(operation)[index].itemsize
         if application.converts:
@@ -387,7 +427,7 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
         hand.bindings[index] = start
     if not irregular and (routine.needs_dense_outputs or routine.misread_stride):
         for index in range(routine.input_count, operation.region_count):
-            irregular |= is_better_buffered(operation, routine, index)
+            irregular |= is_better_buffered(operation, routine, index, False)
     if irregular:
         status = apply_in_boxes(hand, operation, begin, count)
     else:

@@ -13,15 +13,17 @@ import numpy as np
 
 # In NumPy 2.0 to 2.4, vector code in these gets every strided output wrong.
 _NEED_DENSE_OUTPUTS = {np.isnan, np.isinf, np.isfinite, np.signbit}
-# On items of four bytes or more, these are so quick that buffers would only slow them. Many others
-# fall back on scalar code for strided items, at ten times the cost.
-_QUICK_WHEN_STRIDED = {
-    *(np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt, np.reciprocal),
-    *(np.negative, np.positive, np.conjugate, np.sign, np.copysign, np.maximum, np.minimum),
-    *(np.floor, np.ceil, np.rint, np.trunc, np.invert, np.bitwise_and, np.bitwise_or),
-    *(np.bitwise_xor, np.isnan, np.isinf, np.isfinite, np.signbit, np.absolute, np.logical_not),
-    *(np.degrees, np.rad2deg, np.radians, np.deg2rad, np.heaviside, np.logaddexp, np.logaddexp2),
+# On strided floats these fall back on slow gathers or on scalar code, at up to 30 times the cost.
+_SLOW_WHEN_STRIDED = {
+    *(np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2, np.cbrt, np.power),
+    *(np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh, np.fmax, np.fmin, np.frexp),
+    *(np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.ldexp),
 }
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+# On integers these have no vector code.
+_SCALAR_ON_INTEGERS = {np.remainder, np.fmod, np.divmod, np.gcd, np.lcm, np.power}
+# Packing budgets, in the units of Routine.
+_ONE_WITH_GAPS, _THREE_REVERSED, _ALL_OPERANDS = 2, 3, 128
 # These have no vector code for an operand that stays the same along a row, nor has any on bools.
 _SLOW_WHEN_REPEATED = {np.maximum, np.minimum, np.fmax, np.fmin}
 # Packages that give NumPy's ufuncs loops for their own dtypes, and whose loops are tested.
@@ -38,7 +40,7 @@ class Traits(NamedTuple):
     reads_special_errstate: bool = False
     needs_dense_outputs: bool = False
     misread_stride: int = 0
-    buffers_strided_rows: bool = False
+    packing_budget: int = 0
     buffers_repeated_rows: bool = False
     buffers_all_rows: bool = False
 
@@ -62,18 +64,32 @@ def traits_of(ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ...]) -> Traits:
 
 def _numpy_traits(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Traits:
     if dtype.kind not in "biuf":  # there is no vector code to gain, save for one loop
-        return Traits(bounded=True, buffers_strided_rows=ufunc is np.absolute)
+        return Traits(bounded=True, packing_budget=_ONE_WITH_GAPS * (ufunc is np.absolute))
     return Traits(
         bounded=True,
         needs_dense_outputs=ufunc in _NEED_DENSE_OUTPUTS and dtype.char in "fd",
         # It compares a stride in items with a size in bytes.
         misread_stride=dtype.itemsize**2 if ufunc is np.negative and dtype.itemsize >= 4 else 0,
-        buffers_strided_rows=ufunc not in _QUICK_WHEN_STRIDED or dtype.itemsize < 4,
+        packing_budget=_packing_budget(ufunc, dtype),
         # power takes a repeated 0.5 for a square root, which differs at -0.0 and -inf.
         buffers_repeated_rows=ufunc in _SLOW_WHEN_REPEATED
         or dtype.kind == "b"
         or (ufunc is np.power and dtype.kind == "f"),
     )
+
+
+def _packing_budget(ufunc: np.ufunc, dtype: np.dtype[Any]) -> int:
+    """The narrower its items are, the more a loop gains from vector code."""
+    if dtype.kind == "f":
+        if ufunc in _SLOW_WHEN_STRIDED:
+            is_scalar = dtype.char == "g" or (dtype.char == "d" and ufunc in (np.sin, np.cos))
+            return 0 if is_scalar else _ALL_OPERANDS
+        return _ONE_WITH_GAPS if ufunc in _COMPARISONS and dtype.char in "fd" else 0
+    if ufunc is np.floor_divide:  # its vector code is for a divisor that is a scalar
+        return _ONE_WITH_GAPS
+    if ufunc in _SCALAR_ON_INTEGERS or (ufunc is np.bitwise_count and dtype.itemsize > 1):
+        return 0
+    return {1: _ALL_OPERANDS, 2: _ALL_OPERANDS, 4: _THREE_REVERSED}.get(dtype.itemsize, 0)
 
 
 def _belongs_to(ufunc: np.ufunc, package: str) -> bool:

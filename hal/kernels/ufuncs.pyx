@@ -119,7 +119,7 @@ def _resolve(ufunc, tuple types):
     loop.routine.reads_special_errstate = traits.reads_special_errstate
     loop.routine.needs_dense_outputs = traits.needs_dense_outputs
     loop.routine.misread_stride = traits.misread_stride
-    loop.routine.buffers_strided_rows = traits.buffers_strided_rows
+    loop.routine.packing_budget = traits.packing_budget
     loop.routine.buffers_repeated_rows = traits.buffers_repeated_rows
     loop.routine.buffers_all_rows = traits.buffers_all_rows
     return loop

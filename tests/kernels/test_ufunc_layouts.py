@@ -148,8 +148,9 @@ def no_floating_point_errors():
 def test_numpy(ufunc):
     random = np.random.default_rng(0)
     for codes in input_codes(ufunc):
-        # Short rows are gathered into buffers. Long ones are given in place, and span tiles.
-        for shape in [(9, 37), (3, 2200)][: 1 + (codes[0] in "fdi?")]:
+        # Short rows are gathered into buffers, the fewest items without a plan. Long ones are given
+        # in place, and span tiles.
+        for shape in [(9, 37), (3, 2200), (5, 7)][: 3 if codes[0] in "fdi?" else 1]:
             check_loop(ufunc, [sample(random, np.dtype(code), shape) for code in codes], CASES)
 
 
