@@ -40,7 +40,8 @@ from hal.runtime.tuning cimport CHAIN_TILE_BYTES, FEW_ITEMS, SHORT_ROW
 cdef struct Box:
     int ndim
     int64_t items
-    int64_t shape[MOST_DIMENSIONS]
+    int64_t* shape  # the end of `extents`
+    int64_t extents[MOST_DIMENSIONS]  # by the operation's axes
 
 
 # A place among an operation's items.
@@ -93,17 +94,16 @@ cdef inline int64_t offset_at(const Cursor* cursor, const int64_t* strides) noex
 cdef inline void find_box(const Cursor* cursor, int64_t most, int most_dimensions,
                           Box* box) noexcept nogil:
     """Find the largest box of at most `most` items that starts at the cursor."""
-    cdef int outer = cursor.ndim - 1, axis
+    cdef int outer = cursor.ndim - 1
     cdef int64_t inner_items = 1
     while (cursor.ndim - outer < most_dimensions and outer > 0 and cursor.index[outer] == 0
            and inner_items * cursor.shape[outer] <= most):
+        box.extents[outer] = cursor.shape[outer]
         inner_items *= cursor.shape[outer]
         outer -= 1
-    box.ndim = cursor.ndim - outer
+    box.ndim, box.shape = cursor.ndim - outer, &box.extents[outer]
     box.shape[0] = min(cursor.shape[outer] - cursor.index[outer],
                        most if inner_items == 1 else most // inner_items)
-    for axis in range(1, box.ndim):
-        box.shape[axis] = cursor.shape[outer + axis]
     box.items = box.shape[0] * inner_items
 
 
