@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from hal.arrays cimport new_array
 from hal.core cimport backend
 from hal.core.bits cimport FOR_TRANSFER, WRITE
+from hal.core.captured cimport wait_for_literal
 from hal.core.checks cimport to_axis, to_integer, to_wait
 from hal.core.command cimport Access, MOST_DIMENSIONS
 from hal.core.conversion cimport Conversion, find_conversion
@@ -16,7 +17,7 @@ from hal.core.footprint cimport conflict
 from hal.core.foreign cimport adopt, literal_to_array, require_plain
 from hal.core.guard cimport may_conflict, wait_for_conflicts
 from hal.core.immediate cimport execute_with
-from hal.core.memory cimport BufferView, Memory, owner_of, Revocable, to_dtype
+from hal.core.memory cimport BufferView, check_owner, Memory, owner_of, Revocable, to_dtype
 from hal.core.operand cimport access_to, describe, Operand, require_distinct_items
 from hal.core.run cimport Run, open_run
 from hal.core.tensors cimport adopt_tensor, is_tensor
@@ -85,6 +86,8 @@ cdef object to_source(object value, Joining* joining):
         joining.has_views = True
         return value
     if isinstance(value, PLAIN_DATA):
+        if joining.may_wait:
+            wait_for_literal(value)
         return literal_to_array(value, None, "an input")
     if not isinstance(value, Memory):
         value = adopt(value, "an input")
@@ -95,8 +98,10 @@ cdef object to_source(object value, Joining* joining):
 
 cdef tuple to_sources(object arrays, Joining* joining):
     """Return the inputs as exact ndarrays and BufferViews."""
-    if cnp.PyArray_Check(arrays):  # its items may be bare scalars
+    if cnp.PyArray_Check(arrays):  # its items may be bare scalars, which are read at once
         require_plain(arrays, "arrays")
+        if joining.may_wait:
+            wait_for_literal(arrays)
     cdef tuple sources = tuple(arrays)
     if not sources:
         raise InvalidArgumentError("arrays is empty, and needs at least one array")
@@ -355,9 +360,12 @@ cdef int wait_for_queues(const Joining* joining, tuple sources, object out) exce
             accesses[index] = access_to(layout_of(sources[index]), False)
         if out is not None:
             accesses[count] = access_to(out, True)
-        return wait_for_conflicts(accesses, count + (out is not None), False)
+        wait_for_conflicts(accesses, count + (out is not None), False)
     finally:
         PyMem_Free(accesses)
+    for operand in (*sources, out):
+        check_owner(operand)
+    return 0
 
 
 cdef object join_into(Joining* joining, tuple sources, object axis, object out):

@@ -150,8 +150,9 @@ def test_errstate_is_followed_if_its_context_variable_is_not_found(run_script):
 
 def test_a_numpy_that_lends_no_loops_is_named(run_script):
     source = """
-    import gc, numpy as np
+    import ctypes, gc, numpy as np
     del gc.get_referents(np.ufunc.__dict__)[0]["_get_strided_loop"]
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(np.ufunc))  # its cache would keep the method
     import hal
     assert hal.clone(np.ones(3)).all()
     hal.apply(np.negative, np.ones(3))

@@ -314,6 +314,7 @@ def run(tensor, x):
     cb.run()
 
 calls = [hal.copy, lambda t, x: hal.copy(x, t), lambda t, x: hal.fill(t, x[:1]), run]
+calls += [lambda t, x: hal.concatenate([t, x]), lambda t, x: hal.concatenate([x], out=t)]
 for make, replace in ways:
     for call in calls:
         gate, tensor, x = device.user_event(), make(), np.zeros(size, np.float32)

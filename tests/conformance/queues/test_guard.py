@@ -183,6 +183,8 @@ ARRAY_READERS = {
     "apply": lambda y: hal.apply(np.positive, y),
     "apply to a list": lambda y: hal.apply(np.positive, [y]),
     "stack": lambda y: hal.stack([y])[0],
+    "stack its items": lambda y: hal.stack(y[:4]),
+    "stack lists": lambda y: hal.stack([[y]]),
     "concatenate": into_new(lambda out, y: hal.concatenate([y[:1], y[1:]], out=out)),
     "update": into_new(lambda out, y: hal.device().queue().update(out, y).wait()),
     "run": run_with_slot,
