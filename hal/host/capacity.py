@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 
 from hal.runtime import cgroups
 
@@ -53,11 +54,14 @@ def admits(size: int) -> bool:
 def idle_limit(fraction: int) -> int:
     """Return the pool's cap: HAL_POOL_BYTES, or else a fraction of the usable memory."""
     setting = os.environ.get("HAL_POOL_BYTES", "").strip()
-    if not setting:
-        return usable_memory() // fraction
-    if not setting.isdecimal():
-        raise ValueError(f"HAL_POOL_BYTES must be a number of bytes, not {setting!r}")
-    return min(int(setting), usable_memory())
+    if (cap := cgroups.parse_count(setting)) is not None:
+        return min(cap, usable_memory())
+    if setting:
+        warnings.warn(
+            f"HAL_POOL_BYTES is {setting!r}, but must be a number of bytes: it is ignored",
+            RuntimeWarning,
+        )
+    return usable_memory() // fraction
 
 
 def _physical_memory() -> int:
@@ -73,7 +77,7 @@ def _limits() -> dict[str, int]:
         folder: limit
         for folder in cgroups.folders("memory")
         for name in ("memory.max", "memory.limit_in_bytes")
-        if (limit := _number(cgroups.read(folder, name)))  # no process runs under a limit of 0
+        if (limit := cgroups.parse_count(cgroups.read(folder, name)))  # nothing runs under 0
     }
 
 
@@ -81,10 +85,5 @@ def _table(text: str) -> dict[str, int]:
     return {
         words[0]: number
         for words in map(str.split, text.splitlines())
-        if len(words) > 1 and (number := _number(words[1])) is not None
+        if len(words) > 1 and (number := cgroups.parse_count(words[1])) is not None
     }
-
-
-def _number(text: str) -> int | None:
-    text = text.strip()
-    return int(text) if text.isdecimal() and len(text) <= len(str(1 << 64)) else None

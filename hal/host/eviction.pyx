@@ -11,8 +11,8 @@ from libc.string cimport strcmp
 
 from hal.host.pages cimport free_address_space, trim_heap
 from hal.host.shelves cimport (
-    LISTS, SHELVES, Idle, Shelf, give_back_all, held_bytes, idle_bytes, lock_shelf, shelves,
-    shelves_in_use, sweep_shelf, unlock_shelf,
+    LISTS, SHELVES, Idle, Shelf, give_back_all, heap_returned, held_bytes, idle_bytes, lock_shelf,
+    shelves, shelves_in_use, sweep_shelf, unlock_shelf,
 )
 from hal.native.sync cimport (
     Atomic, add_relaxed, add_seq, load_acquire, load_relaxed, load_seq, name_thread, now,
@@ -32,6 +32,7 @@ cdef extern from "Python.h":
 
 cdef int64_t configured_cap = idle_limit(POOL_FRACTION)
 cdef Atomic peak_live  # since the pool was last emptied, as seen whenever it grew; relaxed
+cdef Atomic returned_at_trim  # heap_returned() when malloc last gave its free pages back; relaxed
 cdef Atomic sweep_requests  # the sweeping thread sleeps on it
 cdef Atomic other_store  # an IdleStore*; release and acquire
 cdef Atomic is_watching_setrlimit
@@ -43,6 +44,13 @@ cdef void set_other_store(const IdleStore* store) noexcept nogil:
 
 cdef inline int64_t next_epoch() noexcept nogil:
     return add_relaxed(&shelves.epoch, 1) + 1
+
+
+cdef void trim_heap_past(int64_t threshold) noexcept nogil:
+    """malloc keeps the pages of the blocks that it gets back, and no mapped block can use them."""
+    cdef int64_t returned = heap_returned(), before = load_relaxed(&returned_at_trim)
+    if returned - before > threshold and replace_seq(&returned_at_trim, before, returned):
+        trim_heap()
 
 
 cdef Idle* take_bytes(Shelf* shelf, int list_number, int64_t* wanted) noexcept nogil:
@@ -67,7 +75,7 @@ cdef void evict_bytes(int64_t wanted) noexcept nogil:
     cdef Shelf* shelf
     cdef Shelf* oldest_shelf
     cdef Idle* idle
-    cdef int64_t oldest, shared_bytes, heap_bytes = 0
+    cdef int64_t oldest, shared_bytes
     cdef int index, list_number, oldest_list = 0
     next_epoch()
     while wanted > 0:
@@ -85,11 +93,9 @@ cdef void evict_bytes(int64_t wanted) noexcept nogil:
             wanted -= shared_bytes
         elif oldest_shelf != NULL:
             idle = take_bytes(oldest_shelf, oldest_list, &wanted)
-            heap_bytes += give_back_all(oldest_shelf, idle)
+            give_back_all(oldest_shelf, idle)
         else:
             break
-    if heap_bytes > SHELF_HEAP_BYTES // 2:
-        trim_heap()
 
 
 cdef int64_t excess_bytes(int64_t coming) noexcept nogil:
@@ -116,6 +122,7 @@ cdef void note_growth() noexcept nogil:
     update_cap()
     enforce_cap()
     enforce_bound()
+    trim_heap_past(max(load_relaxed(&peak_live) // 8, <int64_t>SHELF_HEAP_BYTES // 2))
 
 
 cdef int64_t update_cap() noexcept nogil:
@@ -154,12 +161,11 @@ cdef int watch_setrlimit() except -1:
 cdef bint sweep(int64_t before) noexcept nogil:
     cdef const IdleStore* other = <IdleStore*><uintptr_t>load_acquire(&other_store)
     cdef bint left = other != NULL and other.sweep(before)
-    cdef int64_t heap_bytes = 0
     cdef int index
     for index in range(shelves_in_use()):
-        left |= sweep_shelf(&shelves.each[index], before, &heap_bytes)
-    if heap_bytes > HEAP_BLOCK_LIMIT:
-        trim_heap()
+        left |= sweep_shelf(&shelves.each[index], before)
+    if before > 0:
+        trim_heap_past(HEAP_BLOCK_LIMIT)
     return left
 
 

@@ -59,12 +59,12 @@ cdef Idle* take_fragment(Shelf* shelf, int64_t capacity, int64_t alignment) noex
 # Joins a fragment with its neighbours. If that makes a block whole, it goes back to its class.
 cdef void put_fragment(Shelf* shelf, Idle* fragment) noexcept nogil
 cdef void give_back(Shelf* shelf, char* data, int64_t capacity, bint mapped) noexcept nogil
-# Gives back a list that was taken off a shelf, and returns how many bytes were the heap's.
-cdef int64_t give_back_all(Shelf* shelf, Idle* idle) noexcept nogil
+cdef void give_back_all(Shelf* shelf, Idle* idle) noexcept nogil  # a list that is off its shelf
 # Gives back the blocks shelved before an epoch, and says whether any others are left.
-cdef bint sweep_shelf(Shelf* shelf, int64_t before, int64_t* heap_bytes) noexcept nogil
+cdef bint sweep_shelf(Shelf* shelf, int64_t before) noexcept nogil
 cdef int64_t idle_bytes() noexcept nogil
 cdef int64_t held_bytes() noexcept nogil
+cdef int64_t heap_returned() noexcept nogil  # to malloc, since the process started
 
 
 cdef inline int step_bits(int64_t size) noexcept nogil:

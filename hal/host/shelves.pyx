@@ -94,7 +94,7 @@ cdef void give_back(Shelf* shelf, char* data, int64_t capacity, bint mapped) noe
         add_relaxed(&shelf.heap_returned, capacity)
 
 
-cdef int64_t give_back_all(Shelf* shelf, Idle* idle) noexcept nogil:
+cdef void give_back_all(Shelf* shelf, Idle* idle) noexcept nogil:
     cdef Idle* following
     cdef int64_t heap_bytes = 0
     while idle != NULL:
@@ -110,10 +110,9 @@ cdef int64_t give_back_all(Shelf* shelf, Idle* idle) noexcept nogil:
         lock_shelf(shelf)
         count_heap_idle(shelf, -heap_bytes)
         unlock_shelf(shelf)
-    return heap_bytes
 
 
-cdef bint sweep_shelf(Shelf* shelf, int64_t before, int64_t* heap_bytes) noexcept nogil:
+cdef bint sweep_shelf(Shelf* shelf, int64_t before) noexcept nogil:
     cdef Idle* stale[LISTS]
     cdef Idle** link
     cdef int list_number
@@ -128,7 +127,7 @@ cdef bint sweep_shelf(Shelf* shelf, int64_t before, int64_t* heap_bytes) noexcep
         link[0] = NULL
     unlock_shelf(shelf)
     for list_number in range(LISTS):
-        heap_bytes[0] += give_back_all(shelf, stale[list_number])
+        give_back_all(shelf, stale[list_number])
     return left
 
 
@@ -145,7 +144,14 @@ cdef int64_t held_bytes() noexcept nogil:
     cdef int index
     for index in range(shelves_in_use()):
         total += load_relaxed(&shelves.each[index].heap_obtained)
-        total -= load_relaxed(&shelves.each[index].heap_returned)
+    return total - heap_returned()
+
+
+cdef int64_t heap_returned() noexcept nogil:
+    cdef int64_t total = 0
+    cdef int index
+    for index in range(shelves_in_use()):
+        total += load_relaxed(&shelves.each[index].heap_returned)
     return total
 
 
@@ -156,12 +162,11 @@ cdef void start_child_empty() noexcept nogil:
     another thread was changing is abandoned instead.
     """
     cdef Shelf* shelf
-    cdef int64_t heap_bytes = 0
     cdef int index
     for index in range(shelves_in_use()):
         shelf = &shelves.each[index]
         if load_relaxed(&shelf.busy) == 0:
-            sweep_shelf(shelf, current_epoch() + 1, &heap_bytes)
+            sweep_shelf(shelf, current_epoch() + 1)
         add_relaxed(&shelf.heap_returned, load_relaxed(&shelf.heap_idle))
         store_relaxed(&shelf.heap_idle, 0)
         memset(shelf.newest, 0, sizeof(shelf.newest))

@@ -129,6 +129,13 @@ assert hal.empty(8 * MiB, np.uint8)[-1] == (7 if {cap} else 0)
     run_script(PRELUDE + source, env={"HAL_POOL_BYTES": str(cap)})
 
 
+@pytest.mark.parametrize("setting", ["1G", "-1", "1.5", "9" * 5000], ids=lambda text: text[:4])
+def test_a_bad_cap_is_ignored_with_a_warning(monkeypatch, setting):
+    monkeypatch.setenv("HAL_POOL_BYTES", setting)
+    with pytest.warns(RuntimeWarning, match="HAL_POOL_BYTES.*ignored"):
+        assert capacity.idle_limit(8) == capacity.usable_memory() // 8
+
+
 @pytest.mark.unsanitized
 def test_idle_memory_goes_back_by_itself_and_the_thread_ends(run_script):
     source = """
@@ -256,6 +263,21 @@ before, array, piece = pages(1), np.ones(0, np.uint8), np.ones(MiB, np.uint8)
 for _ in range(64):
     array = hal.concatenate([array, piece])
 assert array.all() and pages(1) - before < 1.5 * 128 * MiB
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("small", [5000, 100_000])
+@pytest.mark.parametrize("large", [300_000, 6 * MiB])
+def test_the_pages_of_small_blocks_make_way_for_large_ones(run_script, small, large):
+    source = f"""
+before = pages(1)
+for size in {small}, {large}, {small}, {large}:
+    arrays = [hal.full(size, 1, np.uint8) for _ in range(48 * MiB // size)]
+    assert pages(1) - before < 1.6 * 48 * MiB, size
+    last = np.ones(size, np.uint8)  # malloc cannot shrink its heap past this
+    del arrays
 """
     run_script(PRELUDE + source)
 
