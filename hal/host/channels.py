@@ -11,36 +11,39 @@ import os
 import stat
 import sys
 from multiprocessing.connection import Connection
+from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
 from types import FrameType, MethodType
 from typing import Any
 
-from hal.host import keeper
-from hal.host.shared import SharedBlock
+from hal.host import keeper, shared
 
 Handle = tuple[bytes, int, int, int, int]
 
 _DUMPS = ForkingPickler.dumps.__code__
-_IMPORTER = os.getpid()  # in the child of a plain os.fork, its parent
 
 
-def send(block: SharedBlock) -> Handle:
+def send(block: shared.SharedBlock) -> Handle:
     """Return a handle for the message that is being pickled."""
-    kind, inode, path = keeper.UNKNOWN, 0, -1
+    kind, number, path = keeper.UNKNOWN, 0, -1
+    parent = getattr(multiprocessing.parent_process(), "pid", None) or shared.IMPORTER
     if connection := _find_connection():
-        status = os.fstat(connection.fileno())
+        descriptor = connection.fileno()
+        status = os.fstat(descriptor)
         try:
             if stat.S_ISFIFO(status.st_mode):
-                kind, inode = keeper.PIPE, status.st_ino
-                path = os.open(f"/proc/self/fd/{connection.fileno()}", os.O_PATH)
+                kind, number = keeper.PIPE, status.st_ino
+                path = os.open(f"/proc/self/fd/{descriptor}", os.O_PATH)
             else:
-                kind = keeper.NETWORK
-                kind, inode = keeper.UNIX_SOCKET, _receiving_end(status.st_ino)
+                kind, number = keeper.UNIX_SOCKET, _receiving_end(status.st_ino)
         except OSError:
-            pass
+            if kind != keeper.PIPE:
+                number, server = shared.describe_socket(descriptor)
+                kind, parent = keeper.TCP_SOCKET if number else keeper.UNWATCHED, server or parent
+    elif get_spawning_popen():
+        kind = keeper.UNWATCHED
     try:
-        parent = multiprocessing.parent_process()
-        return block.send(kind, inode, (parent and parent.pid) or _IMPORTER, path)
+        return block.send(kind, number, parent, path)
     finally:
         if path >= 0:
             os.close(path)

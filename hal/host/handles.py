@@ -1,8 +1,10 @@
 """Sends shared memory through multiprocessing as handles. Plain pickle is left to copy it."""
 
+import io
 import multiprocessing
 import operator
 import os
+import pickle
 from functools import partial
 from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
@@ -19,7 +21,7 @@ from hal.host import channels, keeper_connect, shared
 from hal.host.channels import Handle
 
 PICKLING_METHODS = "__reduce_ex__", "__reduce__", "__setstate__"
-HEAP_TYPE = 1 << 9  # of type.__flags__: its instances' state is all visible to Python
+HEAP_TYPE = 1 << 9  # of type.__flags__: what it adds to an instance is visible to Python
 WRITEABLE = 0x400  # of flags.num; `flags.writeable` warns for the results of np.broadcast_arrays
 
 
@@ -94,7 +96,8 @@ def _state_of(pickler: Any, array: NDArray[Any]) -> Any:
     """Return what a subclass needs beside its items.
 
     NumPy pickles no attributes. A class with a pickling of its own does so to keep them, but its
-    methods would copy the items too, so its attributes are sent as they are.
+    methods would copy the items too, so its attributes are sent as they are. If only its methods
+    can deal with them, the receiver takes them from a copy.
     """
     kind = type(array)
     if kind not in pickler.dispatch_table and all(
@@ -102,13 +105,27 @@ def _state_of(pickler: Any, array: NDArray[Any]) -> Any:
     ):
         return None
     if any(
-        not base.__flags__ & HEAP_TYPE for base in kind.__mro__[: kind.__mro__.index(np.ndarray)]
+        not base.__flags__ & HEAP_TYPE and base.__basicsize__ > np.ndarray.__basicsize__
+        for base in kind.__mro__
     ):
         raise TypeError(
             f"a {kind.__name__} cannot be sent as shared memory, since it keeps its state in C: "
             "send np.asarray(array), or array.copy() for a copy"
         )
-    return object.__getstate__(array)
+    state = object.__getstate__(array)
+    try:
+        pickle.dumps(state, 5, buffer_callback=lambda _: None)  # out of band, so with no copies
+    except Exception:  # noqa: BLE001, since each type refuses in its own way
+        copy = _Call(pickle.loads, _dumps_by_value(array, pickler.dispatch_table))
+        return _Call(object.__getstate__, copy)
+    return state
+
+
+def _dumps_by_value(array: NDArray[Any], dispatch_table: Any) -> bytes:
+    pickler = pickle.Pickler(stream := io.BytesIO())
+    pickler.dispatch_table = dispatch_table
+    pickler.dump(array)
+    return stream.getvalue()
 
 
 def _restore_state(array: NDArray[Any], state: Any) -> None:

@@ -36,12 +36,13 @@ SECRET_BYTES = 16
 # What a handle travels through.
 PIPE = 1  # known by its inode; an O_PATH descriptor of it comes with the request
 UNIX_SOCKET = 2  # known by the inode of the receiving end
-NETWORK = 3  # a socket that cannot be watched
-UNKNOWN = 4
+TCP_SOCKET = 3  # known by the receiver's port, in the high 16 bits, and the sender's
+UNWATCHED = 4  # any other socket, or the arguments of a process that is yet to start
+UNKNOWN = 5
 
 POLL_SECONDS = 0.25
 # How long a handle outlives its channel: it may have been read, and not yet unpickled.
-GRACE_SECONDS, RUNNING_SENDER_GRACE_SECONDS, NETWORK_GRACE_SECONDS = 1, 10, 60
+GRACE_SECONDS, RUNNING_SENDER_GRACE_SECONDS, LONG_GRACE_SECONDS = 1, 10, 60
 PUNCH_STEP_BYTES = 2 << 20
 
 
@@ -85,6 +86,17 @@ def pipe_has_reader(path_descriptor: int) -> bool:
         return not poll.poll(0)
     finally:
         os.close(writer)
+
+
+def tcp_has_reader(ports: int) -> bool:
+    """Look for the receiving end on this machine, as ESTABLISHED or CLOSE_WAIT. See proc_net(5)."""
+    wanted = b"%04X" % (ports >> 16), b"%04X" % (ports & 0xFFFF)
+    for path in "/proc/net/tcp", "/proc/net/tcp6":
+        with open(path, "rb") as table:
+            for _, local, remote, state, *_ in map(bytes.split, table):
+                if (local[-4:], remote[-4:]) == wanted and state in (b"01", b"08"):
+                    return True
+    return False
 
 
 def is_running(process: int) -> bool:
@@ -140,7 +152,7 @@ class Client:
     def __init__(self, connection: socket.socket | None, process: int) -> None:
         self.connection = connection  # None once it is closed
         self.process = process
-        self.is_admitted = False
+        self.is_own_user = self.is_admitted = False
         self.holds: set[Block] = set()
         # Blocks that it made and would reuse, which nobody else needs: by capacity, oldest first.
         self.idle: dict[int, dict[Block, None]] = {}
@@ -166,7 +178,7 @@ class Channel:
         self.descriptor = -1
         self.tickets: dict[int, Block] = {}
         self.senders: set[Client] = set()
-        self.parents: set[int] = set()  # the senders' parents in multiprocessing
+        self.parents: set[int] = set()  # the senders' parents, or the server that listens
         self.closed_at: float | None = None
 
     def is_open(self) -> bool:
@@ -176,6 +188,10 @@ class Channel:
                 return pipe_has_reader(self.descriptor)
             if self.kind == UNIX_SOCKET:
                 return unix_peer(self.number) is not None
+            if self.kind == TCP_SOCKET and (
+                self.has_running_sender() or tcp_has_reader(self.number)
+            ):
+                return True
         except OSError:
             pass
         return self.has_running_sender() or any(map(is_running, self.parents))
@@ -190,7 +206,9 @@ class Channel:
         if self.closed_at is None:
             self.closed_at = now
         grace = RUNNING_SENDER_GRACE_SECONDS if self.has_running_sender() else GRACE_SECONDS
-        return now - self.closed_at >= (NETWORK_GRACE_SECONDS if self.kind == NETWORK else grace)
+        if self.kind in (TCP_SOCKET, UNWATCHED):
+            grace = LONG_GRACE_SECONDS
+        return now - self.closed_at >= grace
 
 
 class Keeper:
@@ -217,10 +235,14 @@ class Keeper:
                     self.accept()
                 else:
                     self.serve(self.connected[descriptor])
-            if (now := time.monotonic()) >= poll_at or not self.connected:
+            # Anyone can connect, so another user counts only once it has shown the secret.
+            has_clients = any(
+                each.is_admitted or each.is_own_user for each in self.connected.values()
+            )
+            if (now := time.monotonic()) >= poll_at or not has_clients:
                 poll_at = now + POLL_SECONDS
                 self.poll(now)
-                if not self.connected and not self.channels:
+                if not has_clients and not self.channels:
                     return  # the kernel frees the rest, with the last mapping
             while self.unsettled:
                 self.settle(self.unsettled.pop())
@@ -233,7 +255,8 @@ class Keeper:
         except OSError:
             time.sleep(0.01)  # out of descriptors, until a client leaves
         else:
-            self.add_client(connection, peer_credentials(connection)[0])
+            process, user = peer_credentials(connection)
+            self.add_client(connection, process).is_own_user = user == os.geteuid()
 
     def add_client(self, connection: socket.socket | None, process: int) -> Client:
         client = Client(connection, process)
@@ -268,11 +291,13 @@ class Keeper:
 
     def admit(self, client: Client, connection: socket.socket, secret: bytes) -> None:
         """Let in this user's processes, and those of others that have been sent a handle."""
-        is_own_user = peer_credentials(connection)[1] == os.geteuid()
-        if secret == self.secret or (is_own_user and not any(secret)):
+        if secret == self.secret or (client.is_own_user and not any(secret)):
             client.is_admitted = True
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", self.file.descriptor)
-            connection.sendmsg([self.secret], [rights])
+            try:
+                connection.sendmsg([self.secret], [rights])
+            except OSError:  # this user has too many descriptors in flight, as the client will say
+                connection.send(self.secret)
         else:
             self.disconnect(client)
 
@@ -301,13 +326,13 @@ class Keeper:
             self.settle(block)
 
     def send(
-        self, client: Client, serial: int, ticket: int, kind: int, inode: int, parent: int
+        self, client: Client, serial: int, ticket: int, kind: int, number: int, parent: int
     ) -> None:
         block = self.blocks[serial]
         if ticket in block.early:
             block.early = tuple(other for other in block.early if other != ticket)
             return
-        number = inode or parent
+        number = number or parent
         channel = self.channels.get((kind, number))
         if channel is None:
             channel = self.channels[kind, number] = Channel(kind, number)
@@ -414,8 +439,20 @@ class Keeper:
         self.file.free(block.offset, block.capacity)
 
 
+def close_all_but(*kept: int) -> None:
+    """A pipe of the program's that stayed open here would keep its reader waiting."""
+    try:
+        descriptors = [int(name) for name in os.listdir("/proc/self/fd")]
+    except OSError:
+        descriptors = list(range(os.sysconf("SC_OPEN_MAX")))
+    for descriptor in descriptors:
+        if descriptor not in kept:
+            os.closerange(descriptor, descriptor + 1)  # it need not be open
+
+
 def main(listener: int, file: int) -> None:
     """Serve from a grandchild of the starter, which then has no child to wait for."""
+    close_all_but(listener, file)
     if os.fork():
         os._exit(0)
     os.setsid()
@@ -427,3 +464,4 @@ def main(listener: int, file: int) -> None:
         Keeper(listening, file).run()
     finally:
         listening.shutdown(socket.SHUT_RDWR)  # a fork of the starter may have a copy
+        os._exit(0)  # with no traceback, since descriptor 2 may be a client's

@@ -5,13 +5,14 @@ import errno
 import gc
 import multiprocessing
 import os
-import random
+import posix  # gevent replaces the functions of `os` with ones that only the main thread can call
 import signal
 import socket
 import struct
-import subprocess
 import sys
 import time
+from collections.abc import Callable
+from importlib.util import source_hash
 
 from hal.host import keeper
 
@@ -19,8 +20,6 @@ from hal.host import keeper
 ADDRESS = struct.Struct(f"=8sI{keeper.SECRET_BYTES}s")
 FAMILY_NAME_ATTEMPTS = 5
 ANSWER_SECONDS = 60
-# A program that is shutting down on one of these still needs its memory.
-IGNORED_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE
 
 # The socket, the memfd and the address. Whoever receives one owns both descriptors.
 Connection = tuple[int, int, bytes]
@@ -38,12 +37,19 @@ def connect(address: bytes) -> Connection | None:
 def connect_to_own(file: int) -> Connection:
     """Connect to the keeper of this process's family. If it must be started, it gets `file`."""
     user = os.geteuid()
-    # multiprocessing gives all of a program's processes one key. Seeding hashes it.
-    family = random.Random(bytes(multiprocessing.current_process().authkey) + b"%d" % user)
+    # multiprocessing gives all of a program's processes one key. This hash, of 8 bytes, is built
+    # in: a process that has changed its user may be unable to import another.
+    family = source_hash(bytes(multiprocessing.current_process().authkey) + b"%d" % user)
+    starters = [_fork, _spawn] if _is_interpreter(sys.executable) else [_fork]
+
+    def start(listener: int) -> None:
+        """Only an answer shows that a start worked: the program may take the exit status."""
+        (starters.pop() if len(starters) > 1 else starters[0])(listener, file)
+
     # Any keeper will do, so a name that cannot be had costs only one more process.
-    for name in [family.randbytes(8)] * FAMILY_NAME_ATTEMPTS + [os.urandom(8)]:
+    for name in [family] * FAMILY_NAME_ATTEMPTS + [os.urandom(8)]:
         with _new_socket() as connection, contextlib.suppress(ConnectionError):
-            _start_or_join(connection, name, file)
+            _start_or_join(connection, name, start)
             return _greet(connection, name, user, bytes(keeper.SECRET_BYTES))
         time.sleep(0.001)  # it was just starting, or just ending
     raise ConnectionError(0, "the process that keeps it does not start")
@@ -54,7 +60,9 @@ def _path(name: bytes) -> str:
 
 
 def _new_socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    new = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    new.setblocking(True)  # whatever the default timeout, so that `connect` waits for its turn
+    return new
 
 
 def _greet(connection: socket.socket, name: bytes, user: int, secret: bytes) -> Connection:
@@ -74,7 +82,7 @@ def _greet(connection: socket.socket, name: bytes, user: int, secret: bytes) -> 
     return connection.detach(), file, ADDRESS.pack(name, user, secret)
 
 
-def _start_or_join(connection: socket.socket, name: bytes, file: int) -> None:
+def _start_or_join(connection: socket.socket, name: bytes, start: Callable[[int], None]) -> None:
     with _new_socket() as listener:
         try:
             listener.bind(_path(name))
@@ -83,41 +91,45 @@ def _start_or_join(connection: socket.socket, name: bytes, file: int) -> None:
             return
         listener.listen(socket.SOMAXCONN)
         connection.connect(_path(name))  # first, since a keeper without clients ends
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, IGNORED_SIGNALS)  # the keeper inherits it
+        # The keeper inherits the mask: a program that stops on a signal still needs its memory.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            if not _spawn(listener.fileno(), file):
-                _fork(listener.fileno(), file)
+            start(listener.fileno())
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _spawn(listener: int, file: int) -> bool:
-    """Start a keeper in a new interpreter, which shares none of this process's memory."""
-    if getattr(sys, "frozen", False) or not sys.executable:
-        return False
-    source = f"import sys; sys.path += sys.argv[1:]; import keeper; keeper.main({listener}, {file})"
+def _is_interpreter(executable: str | None) -> bool:
+    """In a program that is frozen or that embeds Python, sys.executable is that program."""
+    return "python" in os.path.basename(executable or "") and not getattr(sys, "frozen", False)
+
+
+def _spawn(listener: int, file: int) -> None:
+    """Start a keeper in a new interpreter, which shares none of this process's memory.
+
+    `subprocess` would wait for the end of a pipe that another thread's fork may have copied.
+    """
+    first = max(listener, file, 2) + 1
+    actions: list[tuple[object, ...]] = [
+        (os.POSIX_SPAWN_DUP2, listener, first),
+        (os.POSIX_SPAWN_DUP2, file, first + 1),
+        *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)),
+    ]
+    source = f"import sys; sys.path += sys.argv[1:]; import keeper; keeper.main{first, first + 1}"
     command = [sys.executable, "-ISB", "-c", source, os.path.dirname(keeper.__file__)]
-    null = subprocess.DEVNULL
-    try:
-        return not subprocess.call(
-            command, stdin=null, stdout=null, stderr=null, pass_fds=(listener, file)
-        )
-    except OSError:
-        return False
+    with contextlib.suppress(OSError):
+        child = posix.posix_spawnp(sys.executable, command, os.environ, file_actions=actions)
+        posix.waitpid(child, 0)
 
 
 def _fork(listener: int, file: int) -> None:
     """Start a keeper where no interpreter can be run, as after dropping privileges."""
-    if child := os.fork():
+    if child := posix.fork():
         with contextlib.suppress(ChildProcessError):
-            os.waitpid(child, 0)
+            posix.waitpid(child, 0)
         return
     try:
         gc.freeze()  # no finalizer of the program may run here
-        signal.set_wakeup_fd(-1)
-        low, high = sorted((listener, file))
-        for first, last in (0, low), (low + 1, high), (high + 1, os.sysconf("SC_OPEN_MAX")):
-            os.closerange(first, last)
         keeper.main(listener, file)
     finally:
         os._exit(0)

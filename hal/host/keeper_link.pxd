@@ -12,7 +12,7 @@ cdef enum Kind:
     CLAIM_HELD = 72  # H: serial, ticket
     IDENTIFY = 73  # I: process
     RELEASE = 82  # R: serial, would_reuse
-    SEND = 83  # S: serial, ticket, the channel's kind and inode, the sender's parent
+    SEND = 83  # S: serial, ticket, the channel's kind and number, the sender's parent
     SYNCHRONIZE = 89  # Y -> nothing, once all earlier requests are done
 
 cdef struct Request:
@@ -26,6 +26,7 @@ cdef struct Reply:
 cdef struct Link:
     int socket, file  # -1 once it is closed
     uint64_t socket_inode, file_inode
+    int unread_descriptors  # sent since the last reply
     int child_socket  # during a fork
     char address[ADDRESS_BYTES]
 

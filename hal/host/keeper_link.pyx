@@ -2,6 +2,7 @@
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
+from posix.fcntl cimport fcntl
 from posix.stat cimport fstat, struct_stat
 from posix.uio cimport iovec
 from posix.unistd cimport close, getpid
@@ -34,15 +35,36 @@ cdef extern from "<sys/socket.h>" nogil:
     ssize_t recv(int socket, void* data, size_t length, int flags)
 
 
+cdef extern from "<fcntl.h>":
+    enum:
+        F_DUPFD_CLOEXEC
+
+cdef enum:
+    STANDARD_STREAMS = 3
+    # All of a user's processes together may have only RLIMIT_NOFILE descriptors in flight.
+    MAX_UNREAD_DESCRIPTORS = 8
+
+
+cdef int above_standard_streams(int descriptor) noexcept nogil:
+    """In the place of a stream that the program has closed, it would get what is printed."""
+    cdef int moved = -1
+    if 0 <= descriptor < STANDARD_STREAMS:
+        moved = fcntl(descriptor, F_DUPFD_CLOEXEC, <int>STANDARD_STREAMS)
+    if moved < 0:
+        return descriptor
+    close(descriptor)
+    return moved
+
+
 cdef uint64_t inode_of(int descriptor) noexcept nogil:
     cdef struct_stat status
     return status.st_ino if fstat(descriptor, &status) == 0 else 0
 
 
 cdef void open_link(Link* link, int socket, int file) noexcept nogil:
-    link.socket, link.socket_inode = socket, inode_of(socket)
-    link.file, link.file_inode = file, inode_of(file)
-    link.child_socket = -1
+    link.socket, link.file = above_standard_streams(socket), above_standard_streams(file)
+    link.socket_inode, link.file_inode = inode_of(link.socket), inode_of(link.file)
+    link.unread_descriptors, link.child_socket = 0, -1
 
 
 cdef void close_link(Link* link) noexcept nogil:
@@ -79,7 +101,12 @@ cdef bint send_request(int socket, Request* request, int descriptor) noexcept no
 
 
 cdef bint tell(Link* link, Request request, int descriptor) noexcept nogil:
-    # The kernel limits descriptors in flight, and the keeper can do without any of them.
+    cdef Reply reply
+    if descriptor >= 0:
+        if link.unread_descriptors == MAX_UNREAD_DESCRIPTORS:
+            ask(link, Request(CLAIM, 0, 0, 0, 0, 0), &reply)  # of no block: only the reply matters
+        link.unread_descriptors += 1
+    # The kernel may still refuse a descriptor, and the keeper can do without any of them.
     if is_open(link) and (send_request(link.socket, &request, descriptor)
                           or send_request(link.socket, &request, -1)):
         return True
@@ -94,6 +121,7 @@ cdef bint ask(Link* link, Request request, Reply* reply) noexcept nogil:
         while length < 0 and errno == EINTR:
             length = recv(link.socket, reply, sizeof(Reply), 0)
         if length == sizeof(Reply):
+            link.unread_descriptors = 0
             return True
     close_link(link)
     return False
@@ -111,9 +139,9 @@ cdef void prepare_fork(Link* link) noexcept nogil:
 cdef void finish_fork(Link* link, bint is_child) noexcept nogil:
     cdef int child_socket = link.child_socket
     link.child_socket = -1
-    if is_child and child_socket >= 0 and is_open(link):
+    if is_child and child_socket >= 0 and is_open(link) and inode_of(link.file) == link.file_inode:
         close(link.socket)
-        link.socket, link.socket_inode = child_socket, inode_of(child_socket)
+        open_link(link, child_socket, link.file)
         tell(link, request(IDENTIFY, getpid(), 0), -1)
         return
     if child_socket >= 0:

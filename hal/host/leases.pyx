@@ -4,7 +4,7 @@ A block has one address in a process, since overlap is judged by address. It sta
 while after its last user has gone, because mapping it costs more than filling it. The keeper gives
 such a block back to its maker once no other process needs it.
 """
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memmove
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
@@ -377,7 +377,7 @@ cdef bint sweep(int64_t before) noexcept nogil:
         evict_idle(0)
     if before > 0:
         wait_for_keeper()
-    close_unused_stores(before > 0)
+    close_unused_stores(before == INT64_MAX)  # a pause in sharing does not cost a new keeper
     cdef bint left = idle_count > 0
     unlock(&registry_lock)
     return left

@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
+IMPORTER: int
+
 _Connection: TypeAlias = tuple[int, int, bytes]
 
 @final
@@ -8,10 +10,11 @@ class SharedBlock:
     @property
     def size(self) -> int: ...
     def send(
-        self, kind: int, inode: int, parent: int, descriptor: int
+        self, kind: int, number: int, parent: int, descriptor: int
     ) -> tuple[bytes, int, int, int, int]: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+def describe_socket(descriptor: int) -> tuple[int, int]: ...
 def create_memory_file(name: bytes) -> int: ...
 def allocate_block(size: int, connect: Callable[[int], _Connection]) -> SharedBlock: ...
 def claim_block(

@@ -5,7 +5,7 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.errno cimport EINTR, EMFILE, ENFILE, errno
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint16_t, uintptr_t
 from libc.string cimport memcpy
 from posix.mman cimport madvise
 
@@ -28,6 +28,8 @@ from hal.host import capacity as memory_capacity
 
 cnp.import_array()
 
+IMPORTER = os.getpid()  # in the child of a plain os.fork, its parent
+
 
 # Builds of CPython for an older libc, as conda-forge's are, have no os.memfd_create.
 cdef extern from "<sys/mman.h>" nogil:
@@ -40,6 +42,24 @@ cdef enum:
 
 cdef extern from "<fcntl.h>" nogil:
     int fallocate(int descriptor, int mode, int64_t offset, int64_t length)
+
+cdef extern from "<netinet/in.h>" nogil:
+    enum:
+        AF_INET
+        AF_INET6
+        SOL_SOCKET
+        SO_PEERCRED
+    ctypedef unsigned int socklen_t
+    struct sockaddr
+    struct sockaddr_in6:  # IPv4's has the family and the port in the same places
+        int sin6_family
+        uint16_t sin6_port
+    struct ucred:
+        int pid
+    int getsockname(int socket, sockaddr* address, socklen_t* length)
+    int getpeername(int socket, sockaddr* address, socklen_t* length)
+    int getsockopt(int socket, int level, int name, void* value, socklen_t* length)
+    uint16_t ntohs(uint16_t)
 
 cdef extern from "numpy/arrayscalars.h":
     ctypedef struct PyVoidScalarObject:
@@ -65,7 +85,7 @@ cdef class SharedBlock:
     def size(self):
         return self.block.capacity
 
-    def send(self, int64_t kind, int64_t inode, int64_t parent, int descriptor):
+    def send(self, int64_t kind, int64_t number, int64_t parent, int descriptor):
         """Return a handle for claim_block(). The keeper holds the block while it is on its way.
 
         The arguments describe its channel: see keeper.Keeper.send.
@@ -77,7 +97,7 @@ cdef class SharedBlock:
         cdef const char* address
         with nogil:
             address = leases.announce(
-                lease, Request(SEND, lease.serial, ticket, kind, inode, parent), descriptor)
+                lease, Request(SEND, lease.serial, ticket, kind, number, parent), descriptor)
         if address == NULL:
             raise FailedPreconditionError(
                 "this shared memory can no longer be sent: its keeper process was killed, or the "
@@ -98,6 +118,23 @@ def create_memory_file(bytes name):
     if descriptor < 0:
         PyErr_SetFromErrno(OSError)
     return descriptor
+
+
+def describe_socket(int descriptor):
+    """Return the ports, as keeper.TCP_SOCKET has them, and the process at the other end, or zeros.
+
+    A socket object would give the program's descriptor the default timeout.
+    """
+    cdef sockaddr_in6 own, peer
+    cdef ucred server
+    cdef socklen_t own_length = sizeof(own), peer_length = sizeof(peer), length = sizeof(server)
+    if (getsockname(descriptor, <sockaddr*>&own, &own_length) == 0
+            and own.sin6_family in (AF_INET, AF_INET6)
+            and getpeername(descriptor, <sockaddr*>&peer, &peer_length) == 0):
+        return <int64_t>ntohs(peer.sin6_port) << 16 | ntohs(own.sin6_port), 0
+    if getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &server, &length) == 0:
+        return 0, server.pid
+    return 0, 0
 
 
 cdef int take_connection(Link* link, tuple connection) except -1:

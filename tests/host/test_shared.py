@@ -344,6 +344,7 @@ def test_a_large_block_that_was_hardly_touched_is_reused_zeroed():
     assert not again.any()
 
 
+AS_ROOT = pytest.mark.skipif(os.geteuid() != 0, reason="needs the right to change users")
 METHODS = pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 
 
@@ -548,11 +549,11 @@ assert os.waitpid(child, 0)[1] == 0 and soon(lambda: reserved() < 2 * MiB)
 
 
 @pytest.mark.unsanitized
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs the right to change users")
+@AS_ROOT
 @pytest.mark.parametrize("who", ["child", "both", "both, after sharing"])
 def test_sharing_works_after_setuid(run_script, who):
     source = """
-import multiprocessing.popen_fork
+import multiprocessing.popen_fork, multiprocessing.resource_tracker  # Python may be root's alone
 
 def child(pipe):
     os.setuid(65534)
@@ -566,6 +567,7 @@ if "both" in sys.argv[1]:
     os.setuid(65534)
 process = multiprocessing.get_context("fork").Process(target=child, args=(far_end,))
 process.start()
+far_end.close()
 pipe.send(array := hal.zeros(3, shared=True))
 process.join()
 assert array.tolist() == [1] * 3 and pipe.recv().tolist() == [2] * 3
@@ -622,3 +624,254 @@ with ThreadPoolExecutor(3) as threads:
     [future.result() for future in futures]
 """
     run_script(PRELUDE + source)
+
+
+ROUND_TRIP = """
+pipe, far_end = multiprocessing.Pipe()
+pipe.send(array := hal.full(3, 7, shared=True))
+assert np.shares_memory(far_end.recv(), array)
+"""
+SURROUNDINGS = {
+    "no executable": "sys.executable = None",
+    "missing executable": "sys.executable = '/missing/python'",
+    "idle executable": "os.symlink('/bin/true', 'python'); sys.executable = './python'",
+    "embedded": """
+with open("app", "w") as app:
+    app.write("#!/bin/sh\\ntouch started")
+os.chmod("app", 0o700)
+sys.executable = "./app"
+""",
+    "no source, and SIGCHLD ignored": """
+import hal.host.keeper
+hal.host.keeper.__file__ = "/missing/keeper.py"
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+""",
+    "socket timeout": "import socket; socket.setdefaulttimeout(0)",
+    "traced": "sys.settrace(trace := lambda *_: trace)",
+}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", SURROUNDINGS)
+def test_a_keeper_starts_in_odd_surroundings_and_is_no_child(run_script, name):
+    source = """
+assert not os.path.exists("started")
+with contextlib.suppress(ChildProcessError):
+    sys.exit(f"there was a child: {os.wait()}")
+"""
+    run_script(PRELUDE + SURROUNDINGS[name] + ROUND_TRIP + source)
+
+
+@pytest.mark.unsanitized
+def test_a_keeper_starts_under_gevent(run_script):
+    pytest.importorskip("gevent")
+    patch = "import gevent.monkey; gevent.monkey.patch_all()"
+    source = """
+from multiprocessing.reduction import ForkingPickler
+array = gevent.get_hub().threadpool.apply(hal.zeros, (3,), {"shared": True})
+assert np.shares_memory(ForkingPickler.loads(ForkingPickler.dumps(array)), array)
+"""
+    run_script(patch + PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_keeper_holds_none_of_the_programs_descriptors(run_script, is_frozen):
+    source = f"""
+sys.frozen = {is_frozen}
+reader, writer = os.pipe()
+os.dup2(writer, 200)
+os.close(writer)
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+array = hal.zeros(3, shared=True)
+os.close(200)
+os.set_blocking(reader, False)
+assert os.read(reader, 1) == b""
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("is_frozen", [False, True])
+@pytest.mark.parametrize("closed", [[0], [1, 2], [0, 1, 2]], ids=str)
+def test_shared_memory_takes_no_place_of_a_closed_standard_stream(run_script, closed, is_frozen):
+    source = f"""
+sys.frozen = {is_frozen}
+pipe, far_end = multiprocessing.Pipe()
+for stream in {closed}:
+    os.close(stream)
+array = hal.zeros(3, shared=True)
+
+def print_and_send():
+    for stream in {closed}:
+        with contextlib.suppress(OSError):
+            os.write(stream, b"a message from C")
+    pipe.send(array)
+    assert not far_end.recv().any()
+
+print_and_send()
+if (child := os.fork()) == 0:
+    print_and_send()
+    os._exit(0)
+os._exit(os.waitpid(child, 0)[1] != 0)
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+def test_a_keeper_outlasts_a_pause_in_sharing(run_script):
+    source = """
+array = hal.zeros(MiB, shared=True)
+first = keeper()
+del array
+assert soon(lambda: allocator.statistics.pooled_bytes == 0)
+array = hal.zeros(MiB, shared=True)
+assert keeper() == first
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+@AS_ROOT
+def test_another_users_silent_connection_does_not_keep_the_keeper(run_script):
+    source = """
+import socket
+from hal.host import channels, handles
+
+block = handles.allocate_shared(1)
+handle = channels.send(block)
+handles._claim(handle)
+silent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+os.seteuid(65534)
+silent.connect("\\0hal-" + handle[0][:8].hex())
+os.seteuid(0)
+del block
+allocator.trim()
+silent.settimeout(20)
+with contextlib.suppress(ConnectionError):
+    assert silent.recv(1) == b""
+"""
+    run_script(PRELUDE + source)
+
+
+@pytest.mark.unsanitized
+@AS_ROOT  # who has no limit on descriptors in flight
+def test_a_sender_that_outpaces_the_keeper_leaves_room_for_descriptors_in_flight(run_script):
+    source = """
+import multiprocessing.popen_fork, socket
+
+def produce():
+    os.setuid(54321)
+    writer.send([array[index:] for index in range(200)])
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+array, (reader, writer) = hal.zeros(200, shared=True), multiprocessing.Pipe(duplex=False)
+os.kill(stopped := keeper(), signal.SIGSTOP)
+try:
+    multiprocessing.get_context("fork").Process(target=produce).start()
+    time.sleep(0.5)
+    os.setresuid(54321, 54321, 0)
+    pair = socket.socketpair()
+    socket.send_fds(pair[0], [b"x"], [0])
+finally:
+    os.seteuid(0)
+    os.kill(stopped, signal.SIGCONT)
+assert [len(view) for view in reader.recv()] == list(range(200, 0, -1))
+"""
+    run_script(PRELUDE + source)
+
+
+# Has the keeper, which is then a fork, give up at once on a channel that looks closed.
+IMPATIENT = """
+import hal.host.keeper
+hal.host.keeper.GRACE_SECONDS = hal.host.keeper.LONG_GRACE_SECONDS = 0
+hal.host.keeper.POLL_SECONDS = 0.02
+sys.frozen = True
+"""
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("family", ["AF_UNIX", "AF_INET"])
+def test_a_server_gets_what_a_client_sent_long_before_it_was_accepted(run_script, family):
+    source = f"""
+import subprocess
+from multiprocessing.connection import Client, Listener
+
+if sys.argv[1:]:
+    with Client(eval(sys.argv[1])) as connection:
+        for mark in range(3):
+            connection.send(hal.full(MiB, mark, np.uint8, shared=True))
+else:
+    with Listener(family="{family}") as listener:
+        subprocess.run([sys.executable, __file__, repr(listener.address)], check=True)
+        time.sleep(0.3)
+        connection = listener.accept()
+    first = connection.recv()
+    time.sleep(0.3)
+    assert (connection.recv() == 1).all() and not first.any()
+    connection.close()
+    allocator.trim()
+    assert "{family}" == "AF_UNIX" or soon(lambda: reserved() == MiB)
+"""
+    run_script(PRELUDE + IMPATIENT + source)
+
+
+@pytest.mark.unsanitized
+def test_a_forked_childs_bytes_can_be_loaded_while_its_parent_runs(run_script):
+    source = """
+from multiprocessing.reduction import ForkingPickler
+
+reader, writer = os.pipe()
+if os.fork() == 0:
+    os.write(writer, ForkingPickler.dumps(hal.full(3, 7, shared=True)))
+    os._exit(0)
+os.wait()
+time.sleep(0.3)
+assert ForkingPickler.loads(os.read(reader, 4096)).tolist() == [7] * 3
+"""
+    run_script(PRELUDE + IMPATIENT + source)
+
+
+@pytest.mark.unsanitized
+def test_the_arguments_of_a_process_that_starts_slowly_outlive_its_parent(run_script):
+    source = """
+if __name__ != "__main__":
+    time.sleep(1.6)
+elif not sys.argv[1:]:
+    os.spawnl(os.P_WAIT, sys.executable, sys.executable, __file__, "parent")  # leaves no zombie
+else:
+    array = hal.full(3, 7, shared=True)
+    multiprocessing.get_context("spawn").Process(target=print, args=(array,)).start()
+    os._exit(0)
+"""
+    assert run_script(PRELUDE + source).stdout == "[7 7 7]\n"
+
+
+class Reopened(np.ndarray):
+    """Its own pickling leaves out an attribute that cannot be pickled, and makes it anew."""
+
+    def __reduce__(self):
+        rebuild, arguments, state = super().__reduce__()
+        return rebuild, arguments, (state, self.tag)
+
+    def __setstate__(self, state):
+        super().__setstate__(state[0])
+        self.tag, self.lock = state[1], threading.Lock()
+
+
+def test_a_subclass_whose_attributes_only_its_own_pickling_can_send_arrives_shared():
+    sent = hal.zeros(5, shared=True).view(Reopened)
+    sent.tag, sent.lock = "metres", threading.Lock()
+    received = send(sent)
+    assert received.tag == "metres" and received.lock.acquire() and not sent.lock.locked()
+    assert type(received) is Reopened and np.shares_memory(received, sent)
+
+
+def test_the_columns_of_a_table_arrive_shared():
+    tables = pytest.importorskip("astropy.table")
+    plain, masked = hal.full(3, 2.0, shared=True), hal.full(3, 4.0, shared=True)
+    column = tables.MaskedColumn(masked, mask=[0, 1, 0], copy=False)
+    sent = tables.Table([plain, column], names="ab", units={"a": "km"}, copy=False)
+    first, second = send([sent["a"], sent["b"]])
+    assert first.unit == "km" and np.shares_memory(first, plain)
+    assert second.tolist() == [4, None, 4] and np.shares_memory(second, masked)
