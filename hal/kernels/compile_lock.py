@@ -10,7 +10,12 @@ import logging  # noqa: F401
 import os
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+
+# A compilation may import this while a fork waits. The fork would then run only the second of its
+# two hooks, and release a lock that it had not taken.
+with suppress(RuntimeError):  # it cannot be imported during exit
+    import concurrent.futures.thread  # noqa: F401
 
 lock = threading.RLock()
 _held: list[ExitStack] = []  # by forks in progress; guarded by `lock`

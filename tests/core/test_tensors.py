@@ -66,7 +66,7 @@ def test_a_fill_converts_as_torch_does(name, value):
     expected[...] = value
     for out, form in zip(results, [value, np.float64(value), [value] * 2, np.array(value)]):
         hal.fill(out, form)
-        assert out.tolist() == expected.tolist(), form
+        assert str(out.tolist()) == str(expected.tolist()), form  # as text, NaN equals NaN
 
 
 def recorded(record, **bindings):
