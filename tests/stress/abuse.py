@@ -234,6 +234,7 @@ def holdings():
 
 
 def try_good():
+    hal.empty(1, shared=True)  # the first one opens two descriptors for the life of the process
     for call in calls:
         world = World(device)
         eval(compiled(call), CONSTANTS, world) if "no code" not in call else None
