@@ -28,7 +28,7 @@ from hal.runtime.indexed cimport (
     keeps_sides_apart,
     widen_indices,
 )
-from hal.runtime.machine cimport NEAR
+from hal.runtime.machine cimport NEAR, STREAMED, reach_of
 from hal.runtime.nest cimport (
     Nest,
     arrange_axes,
@@ -39,18 +39,39 @@ from hal.runtime.nest cimport (
     simplify,
 )
 from hal.runtime.overlap cimport Spread, may_overlap, open_spread, spread_along
-from hal.runtime.pool cimport threads_of
+from hal.runtime.pool cimport parallel_for, threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
-from hal.runtime.strided cimport Tiling, copy_nest, copy_nest_here
+from hal.runtime.strided cimport Tiling, copy_nest, copy_nest_here, count_pieces
 from hal.runtime.transfer cimport is_small
 from hal.runtime.tuning cimport (
-    CHUNK_COST, ITEM_COST, MIN_MARKED_BLOCK_BYTES, MIN_SLICE_RUN, SLICE_BYTES,
+    CHUNK_COST,
+    CROSS_CORE_SLOWDOWN,
+    ITEM_COST,
+    MIN_MARKED_BLOCK_BYTES,
+    MIN_SLICE_RUN,
+    MOST_SERIAL_BLOCK_BYTES,
+    PAGE,
+    SLICE_BYTES,
 )
 
 
 cdef struct Temporary:
     Block block
     char small[1024]
+
+
+# Blocks go through a temporary in slices of their first axis. That axis has `width` spans, and each
+# round copies one slice of every span.
+cdef struct Slices:
+    Context* context
+    const Indexed* indexed
+    int64_t thickness
+    int64_t span
+    int64_t start  # of this round's slices in their spans; changes only between rounds
+    int64_t width  # more than 1 only if no slice touches another's bytes
+    bint is_serial  # one thread gathers and scatters all of a slice
+    char* packed  # `width` parts of `size` bytes, one for each slice of a round
+    int64_t size
 
 
 cdef char* open_temporary(Temporary* temporary, int64_t size, Run* run, const Pass* current,
@@ -178,13 +199,19 @@ cdef void spread_blocks(Spread* spread, const Indexed* indexed, const Nest* bloc
     spread_along(spread, indexed.sides[side].block_count, indexed.sides[side].block_stride)
 
 
-cdef bint blocks_may_overlap(const Indexed* indexed) noexcept nogil:
+cdef bint has_same_blocks(const Indexed* indexed) noexcept nogil:
+    """Whether each block of the source is the destination's block of that number."""
     cdef const Nest* block = &indexed.block
     cdef const BlockSide* sides = &indexed.sides[0]
-    cdef Spread written, read
-    if (block.starts[DST_SIDE] == block.starts[SRC_SIDE] and has_equal_strides(block)
+    return (block.starts[DST_SIDE] == block.starts[SRC_SIDE] and has_equal_strides(block)
             and sides[DST_SIDE].block_stride == sides[SRC_SIDE].block_stride
-            and sides[DST_SIDE].block_count >= sides[SRC_SIDE].block_count):
+            and sides[DST_SIDE].block_count >= sides[SRC_SIDE].block_count)
+
+
+cdef bint blocks_may_overlap(const Indexed* indexed) noexcept nogil:
+    cdef const Nest* block = &indexed.block
+    cdef Spread written, read
+    if has_same_blocks(indexed):
         return (count_items(block) * block.itemsize < MIN_MARKED_BLOCK_BYTES
                 or not keeps_sides_apart(indexed))
     spread_blocks(&written, indexed, block, DST_SIDE)
@@ -206,14 +233,14 @@ cdef inline bint lies_outside_blocks(const Indexed* indexed, int axis) noexcept 
             > llabs(indexed.sides[DST_SIDE].block_stride))
 
 
-cdef int64_t choose_slice(Context* context, const Indexed* indexed) noexcept nogil:
+cdef int64_t choose_slice(const Indexed* indexed, int threads) noexcept nogil:
     """Return how much of the block's first axis to copy at a time, in all the pairs.
 
     It is all of it, unless no slice can write what a later one reads.
     """
     cdef const Nest* block = &indexed.block
     cdef int64_t extent = block.shape[0], run = count_items(block) // extent * block.itemsize
-    cdef int64_t thickness = SLICE_BYTES * threads_of(context) // (run * indexed.count)
+    cdef int64_t thickness = SLICE_BYTES * threads // (run * indexed.count)
     thickness = max(thickness, 1 if lies_outside_blocks(indexed, 0) else MIN_SLICE_RUN // run, 1)
     if 2 * thickness > extent or block.strides[DST_SIDE][0] != block.strides[SRC_SIDE][0]:
         return extent
@@ -247,43 +274,74 @@ cdef void pack_side(Indexed* indexed, int side, char* packed) noexcept nogil:
         indexed.sides[side].index_size = 0
 
 
-cdef int copy_blocks_through(Context* context, Indexed* indexed, int64_t thickness,
-                             char* packed) noexcept nogil:
-    """Gather a slice of every pair's source into `packed`, scatter it from there, and repeat."""
-    cdef Nest* block = &indexed.block
-    cdef int64_t left = block.shape[0]
+cdef void plan_slices(Slices* slices, Context* context, const Indexed* indexed) noexcept nogil:
+    """Keep each cached slice on one thread, unless far more threads could share it."""
+    cdef const Nest* block = &indexed.block
+    cdef int64_t extent = block.shape[0], block_bytes = count_items(block) * block.itemsize
+    cdef int64_t layer_bytes = indexed.count * (block_bytes // extent), width = 1
+    cdef int threads = threads_of(context)
+    slices.context, slices.indexed, slices.start = context, indexed, 0
+    slices.thickness = choose_slice(indexed, 1)
+    if has_same_blocks(indexed):
+        # A page each, or a core's prefetcher takes the lines that another is writing.
+        width = max(min(threads, extent * llabs(block.strides[DST_SIDE][0]) // PAGE), 1)
+    slices.span = count_pieces(count_pieces(extent, slices.thickness), width) * slices.thickness
+    slices.width = count_pieces(extent, slices.span)
+    slices.is_serial = (
+        (slices.width * CROSS_CORE_SLOWDOWN > threads or block_bytes <= MOST_SERIAL_BLOCK_BYTES)
+        and reach_of(context, 2 * slices.width * slices.thickness * layer_bytes) != STREAMED)
+    if not slices.is_serial:
+        slices.thickness, slices.span, slices.width = choose_slice(indexed, threads), extent, 1
+    slices.size = count_pieces(slices.thickness * layer_bytes, LINE) * LINE
+
+
+cdef int copy_slices(void* argument, int64_t first, int64_t end) noexcept nogil:
+    """Gather a slice of every pair's source into the temporary, and scatter it from there."""
+    cdef const Slices* slices = <Slices*>argument
+    cdef int64_t unit, start
     cdef Indexed half
-    cdef int side
-    while True:
-        block.shape[0] = min(thickness, left)
-        for side in range(2):
-            half = indexed[0]
-            pack_side(&half, side, packed)
-            if copy_indexed(context, &half):
+    cdef int packed_side, side
+    for unit in range(first, end):
+        start = slices.start + unit * slices.span
+        for packed_side in range(2):
+            half = slices.indexed[0]
+            half.block.shape[0] = min(slices.thickness, half.block.shape[0] - start)
+            for side in range(2):
+                half.block.starts[side] += start * half.block.strides[side][0]
+            pack_side(&half, packed_side, slices.packed + unit * slices.size)
+            if copy_indexed(slices.context, &half, slices.is_serial):
                 return 1
-        left -= thickness
-        if left <= 0 or is_interrupted(context):
-            return left > 0
-        for side in range(2):
-            block.starts[side] += thickness * block.strides[side][0]
+    return 0
+
+
+cdef int copy_blocks_through(Slices* slices) noexcept nogil:
+    cdef int64_t count
+    while True:
+        count = count_pieces(slices.indexed.block.shape[0] - slices.start, slices.span)
+        if (copy_slices(slices, 0, 1) if count == 1 else
+                parallel_for(slices.context, copy_slices, slices, count, 2 * count * slices.size)):
+            return 1
+        slices.start += slices.thickness
+        if slices.start >= slices.span or is_interrupted(slices.context):
+            return slices.start < slices.span
 
 
 cdef int copy_overlapping_blocks(Run* run, const Pass* current, const Command* command,
                                  Indexed* indexed, const bint* aliased,
                                  bint overlaps) noexcept nogil:
     """Use one temporary for the indices that lie in the destination and, if need be, the blocks."""
-    cdef int64_t index_bytes = indexed.count * sizeof(uint64_t), thickness = 0
+    cdef int64_t index_bytes = indexed.count * sizeof(uint64_t)
     cdef int64_t size = index_bytes * (aliased[DST_SIDE] + aliased[SRC_SIDE])
     cdef Nest* block = &indexed.block
     cdef Temporary temporary
+    cdef Slices slices
     cdef int side, stopped
     if overlaps:
         arrange_axes(block)
         if block.ndim == 0:
             push_axis(block, 1, 0, 0)
-        thickness = choose_slice(&run.context, indexed)
-        size += (indexed.count * thickness * (count_items(block) // block.shape[0]) * block.itemsize
-                 + LINE)
+        plan_slices(&slices, &run.context, indexed)
+        size += slices.width * slices.size + LINE
     cdef char* space = open_temporary(&temporary, size, run, current, command)
     if space == NULL:
         return 1
@@ -292,10 +350,11 @@ cdef int copy_overlapping_blocks(Run* run, const Pass* current, const Command* c
             capture_index(indexed, side, <uint64_t*>space)
             space += index_bytes
     if overlaps:
-        space += <uint64_t>(block.starts[DST_SIDE] - space) % LINE  # copies like equal alignment
-        stopped = copy_blocks_through(&run.context, indexed, thickness, space)
+        # Copies like equal alignment.
+        slices.packed = space + <uint64_t>(block.starts[DST_SIDE] - space) % LINE
+        stopped = copy_blocks_through(&slices)
     else:
-        stopped = copy_indexed(&run.context, indexed)
+        stopped = copy_indexed(&run.context, indexed, False)
     close_temporary(&temporary)
     return stopped
 
@@ -326,4 +385,4 @@ cdef int execute_blocks(Run* run, const Pass* current, const Command* command) n
                           and blocks_may_overlap(&indexed))
     if overlaps or aliased[DST_SIDE] or aliased[SRC_SIDE]:
         return copy_overlapping_blocks(run, current, command, &indexed, aliased, overlaps)
-    return copy_indexed(&run.context, &indexed)
+    return copy_indexed(&run.context, &indexed, False)

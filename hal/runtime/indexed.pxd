@@ -31,4 +31,5 @@ cdef bint keeps_sides_apart(const Indexed* indexed) noexcept nogil
 cdef int check_indices(Context* context, const Indexed* indexed, BadIndex* bad) noexcept nogil
 # No block that is written may share a byte with one that is read. The last of repeated
 # destinations wins, and a pair that has gone out of range since the check is left out.
-cdef int copy_indexed(Context* context, const Indexed* indexed) noexcept nogil
+# `is_serial` keeps it all on the calling thread, which does not look for interrupts meanwhile.
+cdef int copy_indexed(Context* context, const Indexed* indexed, bint is_serial) noexcept nogil

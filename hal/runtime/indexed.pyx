@@ -32,7 +32,14 @@ from hal.runtime.nest cimport (
 )
 from hal.runtime.pool cimport parallel_for, threads_of
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE, BlockSide
-from hal.runtime.strided cimport Tiling, copy_nest, copy_tiles, count_pieces, plan_tiles
+from hal.runtime.strided cimport (
+    Tiling,
+    copy_nest,
+    copy_nest_here,
+    copy_tiles,
+    count_pieces,
+    plan_tiles,
+)
 from hal.runtime.transfer cimport is_small
 from hal.runtime.tuning cimport (
     CHUNK_COST,
@@ -447,7 +454,7 @@ cdef int copy_by_owner(Context* context, Job* job, int64_t pair_cost) noexcept n
     return 0
 
 
-cdef int copy_indexed(Context* context, const Indexed* indexed) noexcept nogil:
+cdef int copy_indexed(Context* context, const Indexed* indexed, bint is_serial) noexcept nogil:
     cdef Job job
     cdef int64_t count = indexed.count
     cdef int64_t block_bytes = count_items(&indexed.block) * indexed.block.itemsize
@@ -457,7 +464,10 @@ cdef int copy_indexed(Context* context, const Indexed* indexed) noexcept nogil:
         push_axis(&job.inner.nest, count, indexed.sides[DST_SIDE].block_stride,
                   indexed.sides[SRC_SIDE].block_stride)
         simplify(&job.inner.nest)
-        return copy_nest(context, &job.inner)
+        if not is_serial:
+            return copy_nest(context, &job.inner)
+        copy_nest_here(&job.inner)
+        return 0
     job.indexed = indexed
     split_block(&job)
     job.grid.reach = reach_of(context, 2 * count * block_bytes)
@@ -471,7 +481,7 @@ cdef int copy_indexed(Context* context, const Indexed* indexed) noexcept nogil:
     job.owners = job.owner_shift = job.first_pair = 0
     job.end_pair = job.unit_pairs = count
     job.unit_rows, job.unit_tiles = job.rows.extent, job.inner.tile_count
-    if is_small(count * pair_cost):
+    if is_serial or is_small(count * pair_cost):
         if job.outer.ndim > 0 or job.grid.reach == STREAMED:
             return copy_units(&job, 0, count_parts(&job))
         offsets[DST_SIDE] = offsets[SRC_SIDE] = 0

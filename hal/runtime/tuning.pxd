@@ -109,6 +109,10 @@ cdef enum:  # Transfers
 cdef enum:  # Block copies within one array
     # Smaller blocks go through a temporary sooner than their indices can be shown not to meet.
     MIN_MARKED_BLOCK_BYTES = 128
+    # One thread scatters cached blocks up to this size, so it had better gather them too.
+    MOST_SERIAL_BLOCK_BYTES = 16
+    # How many times slower a cached copy can be when its lines come from another core's cache.
+    CROSS_CORE_SLOWDOWN = 4
     # Overlapping blocks go through a temporary in slices of this much for each thread. Smaller
     # stays in a nearer cache; larger reads the indices and starts the threads less often.
     SLICE_BYTES = 256 << 10
