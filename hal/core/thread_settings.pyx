@@ -12,8 +12,10 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from hal.core.draft cimport keep
 from hal.core.memory cimport Revocable
-from hal.core.run cimport fail_command, FAILED
-from hal.runtime.interpreter cimport enter_python, lasting_thread_state, leave_python
+from hal.core.run cimport fail_command, FAILED, OUT_OF_MEMORY
+from hal.runtime.interpreter cimport (
+    enter_python, is_python_closed, lasting_thread_state, leave_python,
+)
 
 
 # The Settings that this thread has taken on; NULL for the defaults; or its own address if the
@@ -114,7 +116,10 @@ cdef int enter_settings(Run* run, const Pass* current, const Command* command,
     global in_force
     cdef int status = 0
     saved[0] = SavedSettings(NULL, NULL, in_force)
-    lasting_thread_state()  # which holds the context while the thread is without the GIL
+    # The state holds the context while the thread is without the GIL.
+    if lasting_thread_state() == NULL and not is_python_closed():
+        return fail_command(run, current, command, OUT_OF_MEMORY,
+                            "no memory for a thread's Python state")
     if enter_python():  # refused at exit, when callers run their own commands
         with gil:
             try:

@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MAX
 
 from hal.core.backend cimport host
 from hal.core.goal cimport is_lost, is_met
-from hal.core.graph cimport bell_at, name_of_node, open_gates, USER_SIGNAL
+from hal.core.graph cimport bell_at, listeners_in_transit, name_of_node, open_gates, USER_SIGNAL
 from hal.core.outlook cimport (
     Blockage, blocked_calls, enter_blockage, key_of, lasting_blockages, leave_blockage,
     new_blockage, Outlook, outlook_of_running, source_of,
@@ -16,7 +16,9 @@ from hal.native.sync cimport (
 )
 from hal.runtime.interpreter cimport is_main_thread
 from hal.runtime.pool cimport Pool, pool_help
-from hal.runtime.service cimport is_service_thread, retry_staffing
+from hal.runtime.service cimport (
+    add_blocked_chores, has_unblocked_chores, is_service_thread, retry_staffing,
+)
 from hal.runtime.tuning cimport POLL_NANOSECONDS, SPIN_NANOSECONDS
 
 from hal.core.errors import FailedPreconditionError, ResourceExhaustedError
@@ -102,6 +104,16 @@ cdef bint any_is_lost(const Goal* goals, int64_t count) noexcept:
 
 cdef bint block(Wait* wait, int64_t until) except -1:
     """Return whether the wait is over."""
+    if not is_service_thread():
+        return sleep_until_over(wait, until)
+    add_blocked_chores(1)
+    try:
+        return sleep_until_over(wait, until)
+    finally:
+        add_blocked_chores(-1)
+
+
+cdef bint sleep_until_over(Wait* wait, int64_t until) except -1:
     # Other threads run no signal handlers, and wake only to see whether the process is exiting.
     cdef int64_t nap = (2 if is_main_thread() or wait.watched else 10) * <int64_t>POLL_NANOSECONDS
     cdef bint is_done
@@ -134,7 +146,11 @@ cdef int require_threads() except -1:
 
 cdef int require_something_running(Wait* wait) except -1:
     """At exit only other work, or a callback that follows it, can still give a signal."""
-    if outlook_of_running(current_call()).running() or is_over(wait):
+    cdef int64_t started_before, started
+    # Work starts callbacks and callbacks start work, so no callback may come and go meanwhile.
+    if (has_unblocked_chores(&started_before) or outlook_of_running(current_call()).running()
+            or load_seq(&listeners_in_transit) or has_unblocked_chores(&started)
+            or started != started_before or is_over(wait)):
         return 0
     raise FailedPreconditionError("the process is exiting, and nothing is left to end this wait")
 

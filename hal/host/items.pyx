@@ -20,7 +20,9 @@ from hal.core.command cimport (
 from hal.core.conversion cimport Conversion
 from hal.core.float_errors cimport FloatCheck
 from hal.core.routine cimport GRAIN, MOST_OPERANDS, Routine
-from hal.core.run cimport BAD_INDEX, fail_command, fail_with_raised, FAILED, Pass, Run
+from hal.core.run cimport (
+    BAD_INDEX, fail_command, fail_with_raised, FAILED, OUT_OF_MEMORY, Pass, Run,
+)
 from hal.core.thread_settings cimport enter_settings, has_settings, restore_settings, SavedSettings
 from hal.native.fenv cimport ANY_FLAG, take_flags
 from hal.native.kernel cimport explain_status, INDEX_STATUS, MESSAGE_SIZE
@@ -28,7 +30,7 @@ from hal.native.vector cimport LINE
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
 from hal.runtime.context cimport is_interrupted
 from hal.runtime.grid cimport Grid, move_grid
-from hal.runtime.interpreter cimport Raised, lasting_thread_state, take_raised
+from hal.runtime.interpreter cimport Raised, is_python_closed, lasting_thread_state, take_raised
 from hal.runtime.machine cimport NEAR, STREAMED
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.strided cimport copy_strided
@@ -420,6 +422,9 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
     hand.clear_flags, hand.flags = watched, 0
     if routine.is_ufunc and hand.thread_state == NULL:
         hand.thread_state = lasting_thread_state()
+        if hand.thread_state == NULL and not is_python_closed():
+            return fail_command(hand.run, hand.current, command, OUT_OF_MEMORY,
+                                "no memory for a thread's Python state")
     hand.call.state = routine.state
     for index in range(0 if irregular else operation.region_count):
         start = locate(hand, resolve_region(operation, index, hand.slots), begin * steps[index])

@@ -1,11 +1,13 @@
-/* What differs between versions of CPython: moving the calling thread's own exception, which needs
-   no GIL, and reading a small integer without a call. */
+/* What differs between versions of CPython: making a thread's state, moving the calling thread's
+   own exception, which needs no GIL, and reading a small integer without a call. */
 #ifndef HAL_PYTHON_STATE_H
 #define HAL_PYTHON_STATE_H
 
 #include <Python.h>
 
 #if PY_VERSION_HEX >= 0x030C0000
+#define hal_new_thread_state PyThreadState_New
+
 static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
     if (!state->current_exception) return 0;
     parts[0] = (PyObject *)Py_TYPE(state->current_exception);
@@ -18,6 +20,14 @@ static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
 #define hal_small_integer(number) (PyUnstable_Long_IsCompact((PyLongObject *)(number)) \
     ? PyUnstable_Long_CompactValue((PyLongObject *)(number)) : -1)
 #else
+/* 3.11's PyThreadState_New makes these two calls, and crashes if the first finds no memory. */
+PyAPI_FUNC(void) _PyThreadState_SetCurrent(PyThreadState *);
+static inline PyThreadState *hal_new_thread_state(PyInterpreterState *interpreter) {
+    PyThreadState *state = _PyThreadState_Prealloc(interpreter);
+    if (state) _PyThreadState_SetCurrent(state);
+    return state;
+}
+
 static inline int hal_take_exception(PyThreadState *state, PyObject **parts) {
     if (!state->curexc_type) return 0;
     parts[0] = state->curexc_type;

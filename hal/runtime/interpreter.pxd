@@ -10,9 +10,11 @@ cdef struct Raised:
 # Bracket any taking of the GIL. Entry is refused once the interpreter is shutting down.
 cdef bint enter_python() noexcept nogil
 cdef void leave_python() noexcept nogil
+cdef bint is_python_closed() noexcept nogil
 
 # Returns this thread's Python state, made to last as long as the thread, so that an exception
-# set by foreign code is kept. NULL if there can be none. Needs no GIL.
+# set by foreign code is kept. Needs no GIL. NULL at exit, or if there is no memory for one; taking
+# the GIL would then end the process.
 cdef void* lasting_thread_state() noexcept nogil
 # Moves the exception that is set in this thread's state, if there is one. Needs no GIL.
 cdef bint take_raised(void* thread_state, Raised* raised) noexcept nogil

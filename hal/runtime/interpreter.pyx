@@ -12,7 +12,7 @@ cdef extern from "python_state.h" nogil:
     ctypedef struct PyInterpreterState
     PyInterpreterState* PyInterpreterState_Main()
     PyThreadState* PyGILState_GetThisThreadState()
-    PyThreadState* PyThreadState_New(PyInterpreterState*)
+    PyThreadState* hal_new_thread_state(PyInterpreterState*)
     void PyEval_RestoreThread(PyThreadState*)
     void PyThreadState_Clear(PyThreadState*)
     void PyThreadState_DeleteCurrent()
@@ -59,10 +59,14 @@ cdef bint close_python(int64_t deadline) noexcept nogil:
         sleep_while(&entries, inside, max(deadline - now(), 0))
 
 
+cdef bint is_python_closed() noexcept nogil:
+    return load_seq(&closed)
+
+
 cdef void* lasting_thread_state() noexcept nogil:
     cdef PyThreadState* state = PyGILState_GetThisThreadState()
     if state == NULL and enter_python():
-        state = PyThreadState_New(PyInterpreterState_Main())  # PyGILState_Ensure finds this one
+        state = hal_new_thread_state(PyInterpreterState_Main())  # PyGILState_Ensure finds this one
         leave_python()
     return state
 

@@ -31,5 +31,9 @@ cdef void cancel_reservation(int64_t reservation) noexcept nogil  # 0 is ignored
 cdef bint retry_staffing() noexcept nogil
 # Returns how many chores are running or about to, and stores how many have ever started.
 cdef int count_active_chores(int64_t* started) noexcept nogil
+# A chore adds 1 as it begins to wait inside hal, and -1 afterwards.
+cdef void add_blocked_chores(int change) noexcept nogil
+# Whether any of the active chores is not in such a wait.
+cdef bint has_unblocked_chores(int64_t* started) noexcept nogil
 cdef bint has_chores() noexcept nogil  # posted or running
 cdef bint is_service_thread() noexcept nogil

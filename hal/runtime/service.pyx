@@ -9,7 +9,7 @@ from hal.native.sync cimport (
     wake,
 )
 from hal.runtime.interpreter cimport (
-    drop_thread_state, enter_python, lasting_thread_state, leave_python,
+    drop_thread_state, enter_python, is_python_closed, lasting_thread_state, leave_python,
 )
 from hal.runtime.lock cimport lock, Lock, unlock
 
@@ -20,6 +20,7 @@ cdef extern from *:
 
 cdef enum:
     IDLE_NANOSECONDS = 1_000_000_000  # starting a thread again costs tens of microseconds
+    RETRY_NANOSECONDS = 10_000_000  # until a thread asks again for memory
 
 
 cdef struct Service:
@@ -33,6 +34,7 @@ cdef struct Service:
     int sleeping  # of those
     int unfinished  # posted chores, and the deferred one once it has started
     int active  # of those, the ones that do not wait in their strand
+    int blocked  # of those, the ones that are in one of hal's waits
     int64_t started
     int64_t reservations  # while there are any, the last available thread does not end
 
@@ -136,6 +138,20 @@ cdef int count_active_chores(int64_t* started) noexcept nogil:
     return active
 
 
+cdef void add_blocked_chores(int change) noexcept nogil:
+    lock(&service.lock)
+    service.blocked += change
+    unlock(&service.lock)
+
+
+cdef bint has_unblocked_chores(int64_t* started) noexcept nogil:
+    lock(&service.lock)
+    cdef bint found = service.active > service.blocked
+    started[0] = service.started
+    unlock(&service.lock)
+    return found
+
+
 cdef bint has_chores() noexcept nogil:
     lock(&service.lock)
     cdef bint any_left = service.unfinished > 0
@@ -221,7 +237,8 @@ cdef void* serve(void* unused) noexcept nogil:
     global serves_here
     serves_here = True
     name_thread("hal-callbacks")
-    lasting_thread_state()
+    while lasting_thread_state() == NULL and not is_python_closed():
+        sleep_while(&service.bell, load_relaxed(&service.bell), RETRY_NANOSECONDS)
     while wait_for_chores() and enter_python():
         run_chores_with_gil()
         leave_python()

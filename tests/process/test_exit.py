@@ -81,13 +81,15 @@ def test_a_call_that_waits_for_ever_is_released(run, calls):
     assert "nothing is left to end this wait" in finished.stderr
 
 
-def test_a_call_is_not_released_while_a_callback_may_yet_signal(run):
+@pytest.mark.parametrize("delay", [0, 0.7])
+def test_a_call_is_not_released_while_a_callback_may_yet_signal(run, delay):
     finished = run(
-        """
+        f"""
         semaphore, queue = device.semaphore(), device.queue()
         with device.command_buffer() as cb:
             cb.copy(dst, src)
-        queue.submit(cb, repeat=100).add_done_callback(lambda _: semaphore.signal(1))
+        event = queue.submit(cb, repeat=100)
+        event.add_done_callback(lambda _: (time.sleep({delay}), semaphore.signal(1)))
         device.queue().call(lambda: print(semaphore.wait(1)))
         """
     )
