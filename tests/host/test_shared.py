@@ -564,6 +564,7 @@ pipe, far_end = multiprocessing.Pipe()
 if "after" in sys.argv[1]:
     early = hal.zeros(3, shared=True)
 if "both" in sys.argv[1]:
+    import hal.host.handles  # and so may hal
     os.setuid(65534)
 process = multiprocessing.get_context("fork").Process(target=child, args=(far_end,))
 process.start()
