@@ -273,7 +273,8 @@ cdef class Rewriter:
             draft, max(command.kind, STRIDED), name_of(command), self.count, self.ndim,
             end - first + DETAIL_ALIGNMENT)
         cdef int64_t shift = <char*>parameters_of(operation) - <char*>operation - first
-        memcpy(<char*>operation + first + shift, detail + first, data - first)
+        if data > first:  # a flat copy has no detail
+            memcpy(<char*>operation + first + shift, detail + first, data - first)
         shift += -shift & (DETAIL_ALIGNMENT - 1)
         if end > data:
             memcpy(<char*>operation + data + shift, detail + data, end - data)
