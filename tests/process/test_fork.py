@@ -33,7 +33,9 @@ def test_inherited_work_fails_in_the_child_and_goes_on_in_the_parent(run):
         CHILD,
         """
         gate, semaphore, release = device.user_event(), device.semaphore(), threading.Event()
-        blocked = device.queue().call(release.wait)
+        started = threading.Event()
+        blocked = device.queue().call(lambda: (started.set(), release.wait()))
+        started.wait()  # a thread that is starting may hold a lock of a sanitizer's allocator
         gated = queue.copy(dst, src, wait=[gate], signal=[semaphore.at(1)])
         gated.add_done_callback(lambda event: print("called back", flush=True))
 
