@@ -624,7 +624,9 @@ with ThreadPoolExecutor(3) as threads:
         assert os.waitpid(child, 0)[1] == 0
     [future.result() for future in futures]
 """
-    run_script(PRELUDE + source)
+    # New threads of free-threaded CPython lock the builtins' dict to specialize their bytecode, and
+    # a child can inherit that lock.
+    run_script(PRELUDE + source, env={"PYTHON_TLBC": "0"})
 
 
 ROUND_TRIP = """
