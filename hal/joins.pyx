@@ -13,6 +13,7 @@ from hal.core.checks cimport to_axis, to_integer, to_wait
 from hal.core.command cimport Access, MOST_DIMENSIONS
 from hal.core.conversion cimport Conversion, find_conversion
 from hal.core.draft cimport Draft, close_draft, open_draft
+from hal.core.float_errors cimport report_flags_now
 from hal.core.footprint cimport conflict
 from hal.core.foreign cimport adopt, literal_to_array, require_plain
 from hal.core.guard cimport may_conflict, wait_for_conflicts
@@ -21,7 +22,7 @@ from hal.core.memory cimport BufferView, check_owner, Memory, owner_of, Revocabl
 from hal.core.operand cimport access_to, describe, Operand, require_distinct_items
 from hal.core.run cimport Run, open_run
 from hal.core.tensors cimport adopt_tensor, is_tensor
-from hal.native.fenv cimport FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW, feraiseexcept
+from hal.native.fenv cimport FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
 from hal.native.ndarray cimport array_on
 from hal.native.sync cimport load_relaxed, store_relaxed
 from hal.runtime.casts cimport NOT_A_NUMBER
@@ -37,7 +38,6 @@ from hal.core.errors import InvalidArgumentError, OutOfRangeError
 from hal.immediate import copy
 
 cnp.import_array()
-cnp.import_umath()
 
 
 cdef extern from *:
@@ -47,11 +47,9 @@ cdef extern from *:
     PyObject** PySequence_Fast_ITEMS(list)
     bint can_cast "PyArray_CanCastTypeTo"(cnp.dtype, cnp.dtype, cnp.NPY_CASTING)
 
-cdef extern from "numpy/ufuncobject.h":
+cdef extern from "numpy/ndarraytypes.h":
     enum:
         NPY_HALF  # the last of the numbers
-    int PyUFunc_getfperr()
-    int PyUFunc_GiveFloatingpointErrors(const char* name, int flags) except -1
 
 cdef enum Manner:
     STACKED       # along a new axis
@@ -268,8 +266,7 @@ cdef int copy_together(Joining* joining, cnp.ndarray result, tuple sources, bint
         if pieces != <Piece*>small:
             PyMem_Free(pieces)
     if load_relaxed(&join.raised):
-        feraiseexcept(load_relaxed(&join.raised))  # for NumPy to read, in its own terms
-        PyUFunc_GiveFloatingpointErrors("cast", PyUFunc_getfperr())
+        report_flags_now("cast", load_relaxed(&join.raised))
     return 0
 
 

@@ -18,7 +18,7 @@ from hal.core.dispatch cimport Dispatch, dispatch_of, geometry_of, Need, needs_o
 from hal.core.draft cimport close_draft, copy_command, Draft, open_draft, reserve_operation
 from hal.core.memory cimport Slot
 from hal.core.operand cimport access_to
-from hal.core.slot_layout cimport find_split, map_view, new_slot_layout, SlotLayout
+from hal.core.slot_layout cimport find_split, layout_at, map_view, new_slot_layout, SlotLayout
 from hal.core.staging cimport add_staged
 from hal.runtime.dimensions cimport face_forward, merge_dimensions, order_dimensions
 
@@ -51,11 +51,8 @@ cdef class Rewriter:
     cdef int64_t strides[MOST_REGIONS * PITCH]
     cdef int64_t guided_strides[(1 + MOST_REGIONS) * PITCH]  # here, to spare the stack
 
-    cdef inline SlotLayout layout_at(self, uint64_t address):
-        return self.layouts.get(slot_index(address)) if address & IN_SLOT else None
-
     cdef inline SlotLayout layout_of(self, const Region* region):
-        return self.layout_at(region.address) if region.low < region.high else None
+        return layout_at(self.layouts, region.address) if region.low < region.high else None
 
     cdef bint is_new_temporary(self, const Region* region) except -1:
         return (region.address & IN_SLOT and slot_index(region.address) not in self.written
@@ -69,7 +66,7 @@ cdef class Rewriter:
         try:
             if command.kind == APPLY and application_of(<Operation*>command.detail).items == 0:
                 count = 0
-            if not any([self.layout_at(accesses[index].start) is not None
+            if not any([layout_at(self.layouts, accesses[index].start) is not None
                         for index in range(count)]):
                 self.target.append(command)
             elif self.rewrite(&draft, command):

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from hal.core.command cimport Region
+from hal.core.command cimport IN_SLOT, Region, slot_index
 
 
 # Where the bytes of a slot really lie. Commands are recorded as if they lay side by side. The axes
@@ -24,3 +24,8 @@ cdef int64_t find_split(SlotLayout layout, int64_t extent, int64_t stride) noexc
 # use, if the view runs off the end of an axis.
 cdef bint map_view(SlotLayout layout, Region* region, int ndim, const int64_t* shape,
                    int64_t* strides) noexcept
+
+
+cdef inline SlotLayout layout_at(dict layouts, uint64_t address):
+    """Return the layout of the slot that an address is in, or None. `layouts` is by slot index."""
+    return layouts.get(slot_index(address)) if address & IN_SLOT else None

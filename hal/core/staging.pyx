@@ -11,7 +11,7 @@ from hal.core.command cimport (
 )
 from hal.core.draft cimport close_draft, copy_command, Draft, open_draft, reserve_operation
 from hal.core.memory cimport BufferView, new_view, Slot
-from hal.core.slot_layout cimport SlotLayout
+from hal.core.slot_layout cimport layout_at, SlotLayout
 
 import numpy as np
 
@@ -21,10 +21,6 @@ cdef enum:
     # A view with fewer than one in this many of the bytes that it spans is copied item by item, at
     # the price of an index for each. Otherwise the rows that it spans are.
     SPARSENESS = 16
-
-
-cdef inline SlotLayout layout_at(dict layouts, uint64_t address):
-    return layouts.get(slot_index(address)) if address & IN_SLOT else None
 
 
 cdef inline uint64_t address_of(BufferView temporary) noexcept:

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from hal.native.fenv cimport feclearexcept, fetestexcept
+from hal.native.fenv cimport take_flags
 from hal.native.sync cimport or_seq
 from hal.native.vector cimport LINE, end_streaming
 from hal.runtime.casts cimport cast_numbers
@@ -60,12 +60,12 @@ cdef int64_t find_piece(const Join* join, int64_t position) noexcept nogil:
 
 
 cdef inline void clear_flags(const Join* join) noexcept nogil:
-    if join.watched and fetestexcept(join.watched):
-        feclearexcept(join.watched)
+    if join.watched:
+        take_flags(join.watched)
 
 
 cdef inline void collect_flags(Join* join) noexcept nogil:
-    cdef int flags = fetestexcept(join.watched) if join.watched else 0
+    cdef int flags = take_flags(join.watched) if join.watched else 0
     if flags:
         or_seq(&join.raised, flags)
 
