@@ -1,10 +1,10 @@
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from numpy.typing import DTypeLike, NDArray
 
 from hal._types import Operand, Shape
 
-_Order: TypeAlias = Literal["C", "F"]
+type _Order = Literal["C", "F"]
 
 def empty(
     shape: Shape, dtype: DTypeLike | None = None, order: _Order = "C", *, shared: bool = False

@@ -1,9 +1,7 @@
 from collections.abc import Iterable
-from typing import Any, SupportsIndex, TypeVar, overload
+from typing import Any, SupportsIndex, overload
 
 from numpy.typing import NDArray
-
-_Out = TypeVar("_Out")
 
 @overload
 def stack(
@@ -20,14 +18,14 @@ def stack(
     """
 
 @overload
-def stack(
+def stack[Out](
     arrays: Iterable[object],
     axis: SupportsIndex = 0,
-    out: _Out = ...,
+    out: Out = ...,
     *,
     shared: bool = False,
     wait: bool = True,
-) -> _Out:
+) -> Out:
     """Join arrays of one shape along a new axis, as np.stack does.
 
     Returns `out`, or a new ndarray in C order. See `empty` for `shared`.
@@ -48,14 +46,14 @@ def concatenate(
     """
 
 @overload
-def concatenate(
+def concatenate[Out](
     arrays: Iterable[object],
     axis: SupportsIndex | None = 0,
-    out: _Out = ...,
+    out: Out = ...,
     *,
     shared: bool = False,
     wait: bool = True,
-) -> _Out:
+) -> Out:
     """Join arrays along an axis that they have, or flat if that is None, as np.concatenate does.
 
     Returns `out`, or a new ndarray in C order. See `empty` for `shared`.

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Any, Never, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Never, Self, SupportsIndex, final
 
 from numpy.typing import DTypeLike
 
@@ -10,7 +10,7 @@ from hal.core.executable import Kernel
 from hal.core.flags import AccessScope, CommandBufferMode, CommandCategory, ExecutionStage
 from hal.core.memory import BufferView
 
-_BufferBarrier: TypeAlias = (
+type _BufferBarrier = (
     tuple[AccessScope, AccessScope, Operand]
     | tuple[AccessScope, AccessScope, Operand, SupportsIndex]
     | tuple[AccessScope, AccessScope, Operand, SupportsIndex, SupportsIndex | None]

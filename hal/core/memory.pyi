@@ -1,11 +1,11 @@
 from types import EllipsisType
-from typing import Any, NoReturn, SupportsIndex, TypeAlias, final
+from typing import Any, NoReturn, SupportsIndex, final
 
 import numpy as np
 
 from hal._types import Shape
 
-_BasicIndex: TypeAlias = SupportsIndex | slice | EllipsisType | None
+type _BasicIndex = SupportsIndex | slice | EllipsisType | None
 
 @final
 class BufferView:

@@ -13,25 +13,13 @@ import sys
 import threading
 
 
-cdef extern from "Python.h":
-    bint PyGC_Disable()  # returns whether it was enabled
-    bint PyGC_Enable()
-
-
 cdef set threads_in_python():
     main = threading.main_thread()
     cdef bint is_main_alive = main.is_alive()  # if not, it only joins the others and then exits
     if waiting.exiting or not is_main_alive and all([
             thread.daemon or thread is main for thread in threading.enumerate()]):
         return set()  # the exit does not wait for daemon threads
-    # CPython 3.11 may otherwise collect, and so deadlock, under its lock on the list of threads.
-    cdef bint was_collecting = PyGC_Disable()
-    try:
-        frames = sys._current_frames()
-    finally:
-        if was_collecting:
-            PyGC_Enable()
-    return set(frames) - {None if is_main_alive else main.ident}
+    return set(sys._current_frames()) - {None if is_main_alive else main.ident}
 
 
 cdef tuple snapshot_if_idle():

@@ -1,11 +1,11 @@
 """Tells the padding of a structured dtype from fields that a view has left out."""
 
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 
 
 def _members(dtype: DType) -> list[DType]:

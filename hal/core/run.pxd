@@ -7,7 +7,6 @@ from hal.core.plan cimport Plan
 from hal.native.kernel cimport MESSAGE_SIZE
 from hal.native.sync cimport Atomic, load_relaxed
 from hal.runtime.context cimport Context
-from hal.runtime.interpreter cimport Raised
 from hal.runtime.lock cimport Lock
 
 
@@ -28,7 +27,7 @@ cdef struct Fault:
     FaultKind kind
     int64_t number  # of the command in its recording
     const Command* command  # NULL if the work failed before or after its commands
-    Raised raised
+    PyObject* raised  # owned; may be NULL
     char message[MESSAGE_SIZE]
 
 
@@ -55,7 +54,7 @@ cdef struct Remark:
     Remark* next
     PyObject* reporter  # called with `flags`; kept alive with the command
     int flags
-    Raised raised  # with no reporter: an exception to drop
+    PyObject* raised  # with no reporter: an exception to drop
 
 
 cdef struct Run:
@@ -84,7 +83,7 @@ cdef void open_run(Run* run, const Pass* passes, int64_t pass_count, int64_t tot
 cdef int fail_command(Run* run, const Pass* current, const Command* command, FaultKind kind,
                       const char* message) noexcept nogil
 cdef int fail_with_raised(Run* run, const Pass* current, const Command* command,
-                          Raised* raised) noexcept nogil  # takes its references
+                          PyObject* raised) noexcept nogil  # takes its reference
 
 # With the GIL, once the run is over and while its commands are alive.
 cdef object take_fault(Run* run)  # the exception that the fault stands for, or None

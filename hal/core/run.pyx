@@ -34,7 +34,7 @@ cdef void open_run(Run* run, const Pass* passes, int64_t pass_count, int64_t tot
     store_relaxed(&run.lock.state, 0)
     run.fault.kind = NO_FAULT
     run.fault.command = NULL
-    run.fault.raised.parts[0] = NULL
+    run.fault.raised = NULL
     run.remarks = NULL
 
 
@@ -56,22 +56,22 @@ cdef Remark* add_remark(Run* run, PyObject* reporter) noexcept nogil:
     cdef Remark* added = <Remark*>malloc(sizeof(Remark))
     if added != NULL:
         added.next, added.reporter, added.flags = run.remarks, reporter, 0
-        added.raised.parts[0] = NULL
+        added.raised = NULL
         run.remarks = added
     return added
 
 
 cdef int fail_with_raised(Run* run, const Pass* current, const Command* command,
-                          Raised* raised) noexcept nogil:
+                          PyObject* raised) noexcept nogil:
     cdef Remark* surplus
     fail_command(run, current, command, RAISED, "")
     lock(&run.lock)
     if run.fault.command == command and run.fault.kind == RAISED:
-        run.fault.raised, raised[0] = raised[0], run.fault.raised
-    if raised.parts[0] != NULL:  # only Python can drop the exception that lost
+        run.fault.raised, raised = raised, run.fault.raised
+    if raised != NULL:  # only Python can drop the exception that lost
         surplus = add_remark(run, NULL)
         if surplus != NULL:
-            surplus.raised = raised[0]
+            surplus.raised = raised
     unlock(&run.lock)
     return 1
 

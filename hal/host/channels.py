@@ -67,8 +67,6 @@ def _find_connection() -> "Connection[object, object] | None":
     # Queue is given its methods.
     variables = caller.f_locals
     values = [*variables.values(), *getattr(variables.get("self"), "__dict__", {}).values()]
-    if type(variables) is dict:
-        variables.clear()  # before Python 3.13 it is a copy, which would keep the message alive
     owners: list[Any] = [value.__self__ if type(value) is MethodType else value for value in values]
     found = {
         owner

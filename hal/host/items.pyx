@@ -1,4 +1,5 @@
 """Runs an elementwise command over a range of its items, counted in the order of its dimensions."""
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 
@@ -30,7 +31,7 @@ from hal.native.vector cimport LINE
 from hal.runtime.casts cimport NOT_A_NUMBER, cast_numbers, swap_bytes
 from hal.runtime.context cimport is_interrupted
 from hal.runtime.grid cimport Grid, move_grid
-from hal.runtime.interpreter cimport Raised, is_python_closed, lasting_thread_state, take_raised
+from hal.runtime.interpreter cimport is_python_closed, lasting_thread_state, take_raised
 from hal.runtime.machine cimport NEAR, STREAMED
 from hal.runtime.sides cimport DST_SIDE, SRC_SIDE
 from hal.runtime.strided cimport copy_strided
@@ -412,7 +413,6 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
     cdef int watched = application.float_check.watched
     cdef int index, status, last = operation.region_count - 1
     cdef char* start = NULL
-    cdef Raised raised
     if not routine.bounded and routine.is_ufunc:
         if routine.reads_special_errstate and not has_settings(application.settings):
             return apply_with_settings(hand, command, operation, begin, count, outbox)
@@ -443,8 +443,9 @@ cdef int apply_to_items(Hand* hand, const Command* command, const Operation* ope
         status = routine.function(&hand.call)
         if outbox != NULL:
             copy_part(start, outbox, count * steps[last], STREAMED)
-    if routine.is_ufunc and take_raised(hand.thread_state, &raised):
-        return fail_with_raised(hand.run, hand.current, command, &raised)
+    cdef PyObject* raised = take_raised(hand.thread_state) if routine.is_ufunc else NULL
+    if raised != NULL:
+        return fail_with_raised(hand.run, hand.current, command, raised)
     if status:
         return report_status(hand, command, status)
     # Asked after every command, because many of NumPy's loops clear the flags.

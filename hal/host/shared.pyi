@@ -1,9 +1,9 @@
 from collections.abc import Callable
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 IMPORTER: int
 
-_Connection: TypeAlias = tuple[int, int, bytes]
+type _Connection = tuple[int, int, bytes]
 
 @final
 class SharedBlock:

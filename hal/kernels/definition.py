@@ -1,11 +1,11 @@
 """What the compiler knows of a decorated function, and what such a function may call."""
 
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 
 
 class Options(NamedTuple):

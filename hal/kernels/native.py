@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from hal.kernels import abi, iree
 from hal.kernels.elf import require_whole_library
 
 # By entry point; the layout under None is that of any other.
-Layouts: TypeAlias = dict[str | None, tuple[Parameter, ...]]
+type Layouts = dict[str | None, tuple[Parameter, ...]]
 
 # By digest. None is ever unloaded, since a library may have started threads.
 _libraries: dict[bytes, ctypes.CDLL] = {}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# In NumPy 2.0 to 2.4, vector code in these gets every strided output wrong.
+# In NumPy 2.5 and 2.6, vector code in these gets every strided output wrong.
 _NEED_DENSE_OUTPUTS = {np.isnan, np.isinf, np.isfinite, np.signbit}
 # On strided floats these fall back on slow gathers or on scalar code, at up to 30 times the cost.
 _SLOW_WHEN_STRIDED = {
@@ -56,9 +56,7 @@ def traits_of(ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ...]) -> Traits:
     if _belongs_to(ufunc, "numpy"):
         return _numpy_traits(ufunc, dtypes[0]) if packages == {"numpy"} else Traits(bounded=True)
     if _belongs_to(ufunc, "scipy.special"):  # not bounded: a polynomial's degree sets its time
-        # Before 1.16 all threads share one errstate, so a thread that set it would set everyone's.
-        version = tuple(map(int, sys.modules["scipy"].__version__.split(".")[:2]))
-        return Traits(reads_special_errstate=version >= (1, 16))
+        return Traits(reads_special_errstate=True)
     return Traits() if _is_stateless_numba_code(ufunc) else _UNKNOWN
 
 
@@ -68,7 +66,7 @@ def _numpy_traits(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Traits:
     return Traits(
         bounded=True,
         needs_dense_outputs=ufunc in _NEED_DENSE_OUTPUTS and dtype.char in "fd",
-        # It compares a stride in items with a size in bytes.
+        # In NumPy 2.5.2 it compares a stride in items with a size in bytes.
         misread_stride=dtype.itemsize**2 if ufunc is np.negative and dtype.itemsize >= 4 else 0,
         packing_budget=_packing_budget(ufunc, dtype),
         # power takes a repeated 0.5 for a square root, which differs at -0.0 and -inf.

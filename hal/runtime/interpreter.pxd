@@ -3,10 +3,6 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 
-# An exception that was raised on one thread, for another to raise. Owns its references.
-cdef struct Raised:
-    PyObject* parts[3]
-
 # Bracket any taking of the GIL. Entry is refused once the interpreter is shutting down.
 cdef bint enter_python() noexcept nogil
 cdef void leave_python() noexcept nogil
@@ -16,10 +12,11 @@ cdef bint is_python_closed() noexcept nogil
 # set by foreign code is kept. Needs no GIL. NULL at exit, or if there is no memory for one; taking
 # the GIL would then end the process.
 cdef void* lasting_thread_state() noexcept nogil
-# Moves the exception that is set in this thread's state, if there is one. Needs no GIL.
-cdef bint take_raised(void* thread_state, Raised* raised) noexcept nogil
-# Gives up the references in `raised` for an exception object, or None if it is empty.
-cdef object adopt_raised(Raised* raised)
+# Returns the exception that is set in this thread's state, with its reference, or NULL. It clears
+# it there. Needs no GIL.
+cdef PyObject* take_raised(void* thread_state) noexcept nogil
+# Moves the reference in `raised` into the result, which is None for NULL.
+cdef object adopt_raised(PyObject** raised)
 # Ends the state that lasting_thread_state made. Only for a native thread that is about to end.
 cdef void drop_thread_state() noexcept nogil
 

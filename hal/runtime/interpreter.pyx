@@ -1,4 +1,5 @@
 """How threads that Python did not start may deal with it."""
+from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport int64_t
 
 from hal.native.sync cimport (
@@ -12,13 +13,12 @@ cdef extern from "python_state.h" nogil:
     ctypedef struct PyInterpreterState
     PyInterpreterState* PyInterpreterState_Main()
     PyThreadState* PyGILState_GetThisThreadState()
-    PyThreadState* hal_new_thread_state(PyInterpreterState*)
+    PyThreadState* PyThreadState_New(PyInterpreterState*)
     void PyEval_RestoreThread(PyThreadState*)
     void PyThreadState_Clear(PyThreadState*)
     void PyThreadState_DeleteCurrent()
     int Py_AddPendingCall(int (*function)(void*) noexcept nogil, void* argument)
-    bint hal_take_exception(PyThreadState*, PyObject**)
-    void hal_restore_exception(PyObject**)
+    PyObject* hal_take_exception(PyThreadState*)
 
 cdef extern from *:
     """static _Thread_local int entries_here;"""
@@ -66,7 +66,7 @@ cdef bint is_python_closed() noexcept nogil:
 cdef void* lasting_thread_state() noexcept nogil:
     cdef PyThreadState* state = PyGILState_GetThisThreadState()
     if state == NULL and enter_python():
-        state = hal_new_thread_state(PyInterpreterState_Main())  # PyGILState_Ensure finds this one
+        state = PyThreadState_New(PyInterpreterState_Main())  # PyGILState_Ensure finds this one
         leave_python()
     return state
 
@@ -83,23 +83,15 @@ cdef void drop_thread_state() noexcept nogil:
     leave_python()
 
 
-cdef bint take_raised(void* thread_state, Raised* raised) noexcept nogil:
-    return thread_state != NULL and hal_take_exception(<PyThreadState*>thread_state, raised.parts)
+cdef PyObject* take_raised(void* thread_state) noexcept nogil:
+    return NULL if thread_state == NULL else hal_take_exception(<PyThreadState*>thread_state)
 
 
-cdef int reraise(Raised* raised) except -1:
-    hal_restore_exception(raised.parts)
-    raised.parts[0] = NULL
-    return -1
-
-
-cdef object adopt_raised(Raised* raised):
-    if raised.parts[0] == NULL:
-        return None
-    try:
-        reraise(raised)
-    except BaseException as error:
-        return error
+cdef object adopt_raised(PyObject** raised):
+    error = None if raised[0] == NULL else <object>raised[0]
+    Py_XDECREF(raised[0])
+    raised[0] = NULL
+    return error
 
 
 cdef bint is_main_thread() noexcept nogil:

@@ -5,7 +5,7 @@ import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from hal.core.layout import Constant
 from hal.vulkan import spirv
 from hal.vulkan.block_layout import Layout, Member, array_of, struct_of
 from hal.vulkan.spirv import Decoration, Instruction, Module, Op, Storage, malformed, read_text
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 MOST_MEMBERS = 256  # scalars in a push-constant block: more than any device has room for
 DEEPEST_TYPE = 64
@@ -105,7 +102,9 @@ class EntryPoint(NamedTuple):
     reads_global_id: bool
 
 
-def refusing_damage(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def refusing_damage[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Report a missing operand or an undefined id as damage, wherever it is met."""
 
     @functools.wraps(function)

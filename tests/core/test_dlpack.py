@@ -9,8 +9,6 @@ import pytest
 
 import hal
 
-versioned = pytest.mark.skipif(np.__version__.startswith("2.0"), reason="NumPy has no DLPack 1")
-
 
 class Managed(ctypes.Structure):
     _fields_ = (
@@ -134,7 +132,6 @@ def test_an_export_shares_the_buffer_and_outlives_it():
     assert exported.tolist() == [5] * 4
 
 
-@versioned
 def test_a_read_only_buffer_exports_the_flag_or_not_at_all():
     buffer = hal.device().allocator.wrap(b"abc")
     assert not np.from_dlpack(buffer).flags.writeable

@@ -51,7 +51,7 @@ def test_without_ml_dtypes_or_the_exchange_api(run_script):
         hal.copy(y, hal.clone(x.T))
         assert y.tolist() == [[2, 4], [3, 1.5]], y
         hal.fill(z := torch.zeros(1, dtype=torch.float8_e4m3fn), 1.0625 + 1e-10)
-        assert z.tolist() == [1], z
+        assert z.tolist() == torch.full((1,), 1.0625 + 1e-10, dtype=z.dtype).tolist(), z
     """)
 
 
@@ -63,7 +63,7 @@ def test_a_tensor_is_a_value():
 @pytest.mark.parametrize("value", [1000.0, float("inf"), 1.0625 + 1e-10, 1 + 2**-8 + 1e-12, 17])
 def test_a_fill_converts_as_torch_does(name, value):
     expected, *results = torch.zeros(5, 2, dtype=getattr(torch, name))
-    expected[...] = value
+    expected[...] = torch.tensor(value, dtype=torch.float64)  # a bare number may not overflow
     for out, form in zip(results, [value, np.float64(value), [value] * 2, np.array(value)]):
         hal.fill(out, form)
         assert str(out.tolist()) == str(expected.tolist()), form  # as text, NaN equals NaN

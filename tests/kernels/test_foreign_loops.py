@@ -224,7 +224,6 @@ def test_numba(layer, run_script):
 
 @pytest.fixture
 def special():
-    pytest.importorskip("scipy", "1.16")
     return pytest.importorskip("scipy.special")
 
 

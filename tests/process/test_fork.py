@@ -1,7 +1,5 @@
 """After fork, new work runs in the child and inherited work fails clearly."""
 
-import sys
-
 import pytest
 
 CHILD = """
@@ -110,7 +108,6 @@ def test_multiprocessing_from_a_queued_call(run):
     )
 
 
-@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="it may refuse to fork during exit")
 def test_a_child_forked_by_a_call_during_exit_is_not_exiting(run):
     finished = run(
         CHILD,

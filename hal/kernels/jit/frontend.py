@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -28,7 +28,7 @@ from hal.kernels.jit.linker import ObjectCode, emit_object
 from hal.kernels.jit.lowering import CLAIMS
 from hal.kernels.jit.pipeline import RETURNED, Pipeline, Request, UncheckedPipeline
 
-Result: TypeAlias = tuple[ObjectCode, dict[str, object]]  # with the environments that it needs
+type Result = tuple[ObjectCode, dict[str, object]]  # with the environments that it needs
 
 _SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
 # numba's settings that would change what the code does, or keep it from compiling. They are meant

@@ -8,7 +8,7 @@ that is left has no exits, so it can be vectorized.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir as llvm
@@ -20,8 +20,8 @@ from hal.kernels.jit.steps import Step
 
 # ("argument", k), ("constant", value), ("extent", k, axis), ("range", start, stop), or an operator
 # and two terms. ("within", term, least, greatest) is a term that holds only between those limits.
-Term: TypeAlias = tuple[Any, ...]
-Interval: TypeAlias = tuple[Any, Any]  # LLVM values: the least and the greatest
+type Term = tuple[Any, ...]
+type Interval = tuple[Any, Any]  # LLVM values: the least and the greatest
 
 _ZERO: Term = ("constant", 0)
 _OPERATORS: dict[object, str] = {
