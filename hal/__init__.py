@@ -1,5 +1,7 @@
 """Buffers, command buffers and queues for NumPy, on every CPU core and on Vulkan."""
 
+import sys as _sys
+
 from hal import _compiled  # noqa: F401
 from hal.arrays import clone, empty, full, zeros
 from hal.compute import apply
@@ -113,3 +115,7 @@ __all__ = [
     "wait_any",
     "zeros",
 ]
+
+# Modules register hooks and back ends as they load, and -X lazy_imports=all loads one only on use.
+for _name in "_compiled", "_thread_limits", *__all__:
+    getattr(_sys.modules[__name__], _name)

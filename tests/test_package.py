@@ -28,5 +28,21 @@ def test_import_starts_no_thread_and_loads_no_other_package(run_script):
     )
 
 
+def test_every_import_may_be_lazy(run_script):
+    source = """
+        import importlib.util, numpy as np, hal
+        assert hal.apply(np.add, hal.full(2, 1, shared=True), 1).tolist() == [2, 2]
+        assert hal.device().queue().call(int).result() == 0
+
+        def count(i, out: hal.InOut):
+            hal.atomic_add(out, 0, 1)
+
+        if importlib.util.find_spec("numba"):
+            hal.dispatch(hal.kernel(count, cache=False), 5, out := np.zeros(1, int))
+            assert out[0] == 5
+        """
+    run_script(source, env={"PYTHON_LAZY_IMPORTS": "all"})
+
+
 def test_every_public_name_has_a_docstring():
     assert [name for name in hal.__all__ if not getattr(hal, name).__doc__] == []

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAliasType, get_args, get_origin
 
 import numpy as np
 
 from hal.core.errors import InvalidArgumentError
 from hal.core.flags import MemoryAccess
 
-Item = TypeVar("Item", bound=np.generic)
-
 if TYPE_CHECKING:
     # Inside a kernel a binding is an array, and that is what an editor should see.
-    In: TypeAlias = np.ndarray[Any, np.dtype[Item]]
-    Out: TypeAlias = np.ndarray[Any, np.dtype[Item]]
-    InOut: TypeAlias = np.ndarray[Any, np.dtype[Item]]
+    type In[Item: np.generic] = np.ndarray[Any, np.dtype[Item]]
+    type Out[Item: np.generic] = np.ndarray[Any, np.dtype[Item]]
+    type InOut[Item: np.generic] = np.ndarray[Any, np.dtype[Item]]
 else:
 
-    class In(Generic[Item]):
+    class In[Item: np.generic]:
         """An array that a kernel only reads: `In[np.float32]`, or `In` for any dtype."""
 
-    class Out(Generic[Item]):
+    class Out[Item: np.generic]:
         """An array that a kernel writes. Items that it does not write keep their values."""
 
-    class InOut(Generic[Item]):
+    class InOut[Item: np.generic]:
         """An array that a kernel reads and writes."""
 
 
@@ -49,15 +47,24 @@ class Constant(NamedTuple):
     name: str = ""
 
 
-Parameter: TypeAlias = Binding | Constant
+type Parameter = Binding | Constant
 
 _READ, _WRITE = MemoryAccess.READ, MemoryAccess.WRITE
 _ACCESS: dict[object, MemoryAccess] = {In: _READ, Out: _WRITE, InOut: _READ | _WRITE}
 _ACCESS_WORDS = {"in": _READ, "out": _WRITE, "inout": _READ | _WRITE}
 
 
+def unaliased(declared: Any) -> Any:
+    """Return what the name of a `type` statement stands for, and anything else as it is."""
+    origin = get_origin(declared)
+    if isinstance(origin, TypeAliasType):
+        return unaliased(origin.__value__[get_args(declared)])
+    return unaliased(declared.__value__) if isinstance(declared, TypeAliasType) else declared
+
+
 def to_parameter(declared: Any, name: str = "") -> Parameter:
     """Return the parameter that `In[dtype]`, `Out[dtype]`, `InOut[dtype]` or a dtype declares."""
+    declared = unaliased(declared)
     if isinstance(declared, Binding | Constant):
         return declared
     marker = get_origin(declared) or declared
@@ -92,7 +99,7 @@ def _parse_parameter(text: str) -> Parameter:
 
 
 def _item_dtype(declared: Any, name: str) -> np.dtype[Any]:
-    declared = getattr(declared, "__forward_arg__", declared)  # In["float32"]
+    declared = unaliased(getattr(declared, "__forward_arg__", declared))  # In["float32"]
     if declared in ("float", "int", "long"):
         raise InvalidArgumentError(
             f"the type {declared!r} has one size in C and may have another in NumPy: "

@@ -4,18 +4,19 @@ A child has none of its parent's other threads. One that was compiling would lea
 LLVM and the import system held for ever, and what they guard half changed.
 """
 
-# Python runs the hook that was registered last first. If logging's ran before this module's, a fork
-# would hold logging's lock while it waits for a compilation that needs it.
-import logging  # noqa: F401
 import os
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from importlib import import_module
 
+# Python runs the hook that was registered last first. If logging's ran before this module's, a fork
+# would hold logging's lock while it waits for a compilation that needs it.
+import_module("logging")
 # A compilation may import this while a fork waits. The fork would then run only the second of its
 # two hooks, and release a lock that it had not taken.
 with suppress(RuntimeError):  # it cannot be imported during exit
-    import concurrent.futures.thread  # noqa: F401
+    import_module("concurrent.futures.thread")
 
 lock = threading.RLock()
 _held: list[ExitStack] = []  # by forks in progress; guarded by `lock`

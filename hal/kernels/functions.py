@@ -7,13 +7,13 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args, get_origin, overload
+from typing import TYPE_CHECKING, Any, get_args, get_origin, overload
 
 import numpy as np
 
 from hal.core.errors import InvalidArgumentError
 from hal.core.executable import Kernel
-from hal.core.layout import Binding, Constant, Parameter, to_parameter
+from hal.core.layout import Binding, Constant, Parameter, to_parameter, unaliased
 from hal.core.loop import Loop
 from hal.kernels.definition import Definition, DType, Options
 from hal.kernels.definition import atomic_add as atomic_add  # noqa: PLC0414
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from hal.kernels.jit.linker import Code
     from hal.kernels.jit.snapshot import Snapshot
 
-Function: TypeAlias = Callable[..., Any]
-ArgumentType: TypeAlias = tuple[DType, int | None, bool]  # see Kernel.__init__
+type Function = Callable[..., Any]
+type ArgumentType = tuple[DType, int | None, bool]  # see Kernel.__init__
 
 
 class Compiled(Definition):
@@ -183,6 +183,7 @@ def _annotations(function: object) -> tuple[FunctionType, dict[str, Any], Any]:
     for parameter in parameters.values():
         if parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
             raise TypeError(f"{function.__name__} may have only positional parameters")
+    found = {name: unaliased(annotation) for name, annotation in found.items()}
     return function, {name: found.get(name) for name in parameters}, found.get("return")
 
 

@@ -388,3 +388,26 @@ def test_functions_run_on_the_workers_of_a_dask_cluster(run_script):
                 assert client.submit(reduce, total, squares).result() == 17
     """
     run_script(source, timeout=110)
+
+
+def test_annotations_may_be_type_aliases():
+    type Index = int
+    type Real = np.float32
+    type Source[Item] = hal.In[Item]
+    type Target = hal.Out[Real]
+    type Pair = tuple[Real, np.int8]
+
+    @hal.kernel
+    def scale(i: Index, x: Source[Real], out: Target, factor: Real):
+        out[i] = x[i] * factor
+
+    @hal.elementwise
+    def twice(x: Real) -> Pair:
+        return x, x
+
+    x, out = np.arange(3, dtype=np.float32), np.zeros(3, np.float32)
+    hal.dispatch(scale, 3, x, out, 2)
+    assert out.tolist() == [0, 2, 4]
+    with pytest.raises(TypeError, match="float32"):
+        hal.dispatch(scale, 3, np.zeros(3), out, 2)
+    assert [each.dtype for each in hal.apply(twice, x)] == [np.float32, np.int8]

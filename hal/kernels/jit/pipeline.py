@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from importlib import import_module
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from hal.kernels.jit.kinds import INT, lowered, variable
 from hal.kernels.jit.lowering import CheckedLower, UncheckedLower
 from hal.kernels.jit.rewriting import Rewriter
 from hal.kernels.jit.uses import lists_to_tuples
+
+import_module("hal.kernels.jit.intrinsics")  # it teaches numba atomic_add, so it cannot be lazy
 
 RETURNED = "hal returned"  # in the metadata of a result: its type, as hal inferred it
 

@@ -8,6 +8,7 @@ import builtins
 import dis
 import hashlib
 import sys
+import types
 from collections.abc import Iterator
 from functools import cached_property, partial
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -21,6 +22,7 @@ from hal.kernels.definition import Definition, Options
 # Their functions and classes are known by name, since the key holds their versions.
 _TOOLCHAIN = {"builtins", "cmath", "hal", "math", "numba", "numpy", "operator", "_operator"}
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
 # By template: a watch on what each overload read when it was first used. numba keeps its code.
 _overload_watches: dict[object, Watch] = {}
 
@@ -271,6 +273,8 @@ class Snapshot:
         self, source: dict[str, Any], name: str, target: dict[str, Any], is_shape: bool = False
     ) -> None:
         value = source.get(name, ABSENT)  # if absent, it may yet come to hide a builtin
+        if isinstance(value, _LAZY_IMPORT):  # as Python does when it first reads the name
+            value = source[name] = value.resolve()
         self._readings.append((source, name, value))
         if value is not ABSENT:
             self._write(name)

@@ -1,6 +1,7 @@
 """Each call sees the globals as they are at that call, whatever numba's settings and threads do."""
 
 import random
+import sys
 import types
 
 import numpy as np
@@ -143,6 +144,18 @@ def test_recorded_and_queued_calls_keep_the_values_of_their_call():
     hal.wait_all(events)
     cb.run()
     assert outs.T.tolist() == [[1, 1, 1, 1, 6, 6]] * 3
+
+
+@pytest.mark.skipif(not hasattr(types, "LazyImportType"), reason="needs lazy imports")
+def test_lazy_imports_are_resolved(monkeypatch):
+    module, values = types.ModuleType("lazy_constants"), {}
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec("lazy from math import tau", vars(module))  # noqa: S102
+    exec("lazy import lazy_constants\nlazy from numpy import square", values)  # noqa: S102
+    function = hal.elementwise(eval("lambda x: square(x) + lazy_constants.tau", values))
+    assert np.array_equal(hal.apply(function, X), X**2 + 2 * np.pi)
+    values["square"] = np.negative
+    assert np.array_equal(hal.apply(function, X), 2 * np.pi - X)
 
 
 def test_a_table_may_be_the_output():
