@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAliasType, get_args, get_origin
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAliasType, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -57,9 +57,16 @@ _ACCESS_WORDS = {"in": _READ, "out": _WRITE, "inout": _READ | _WRITE}
 def unaliased(declared: Any) -> Any:
     """Return what the name of a `type` statement stands for, and anything else as it is."""
     origin = get_origin(declared)
-    if isinstance(origin, TypeAliasType):
-        return unaliased(origin.__value__[get_args(declared)])
-    return unaliased(declared.__value__) if isinstance(declared, TypeAliasType) else declared
+    if not isinstance(origin, TypeAliasType):
+        return unaliased(declared.__value__) if isinstance(declared, TypeAliasType) else declared
+    # The value takes its parameters in the order in which it uses them, not the alias's.
+    given = {each: getattr(each, "__default__", None) for each in origin.__type_params__}
+    given.update(zip(origin.__type_params__, get_args(declared), strict=False))
+    value = origin.__value__
+    if isinstance(value, TypeVar):
+        return unaliased(given[value])
+    used = value.__parameters__ if get_origin(value) else ()
+    return unaliased(value[tuple(given[each] for each in used)] if used else value)
 
 
 def to_parameter(declared: Any, name: str = "") -> Parameter:

@@ -411,3 +411,17 @@ def test_annotations_may_be_type_aliases():
     with pytest.raises(TypeError, match="float32"):
         hal.dispatch(scale, 3, np.zeros(3), out, 2)
     assert [each.dtype for each in hal.apply(twice, x)] == [np.float32, np.int8]
+
+
+def test_a_generic_alias_takes_its_arguments_in_the_order_declared():
+    type Swapped[First, Second] = tuple[Second, First]
+    type Same[Item] = Item
+    type Single[Unused] = np.float32
+
+    @hal.elementwise
+    def twice(x: Same[np.int16], y: Single[int]) -> Swapped[np.float64, np.int8]:
+        return x, y
+
+    first, second = hal.apply(twice, np.int16([3]), np.float32([1.5]))
+    assert (first.dtype, second.dtype) == (np.int8, np.float64)
+    assert (first[0], second[0]) == (3, 1.5)
